@@ -1,0 +1,29 @@
+"""Route rewards for driving agents, on Gymnasium and JAX. Importing this registers the environments."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from routegym.state import Paths, RoadUsers, SimulatorState
+
+if TYPE_CHECKING:
+    from routegym.envs.evaluation import evaluate
+
+__all__ = ["Paths", "RoadUsers", "SimulatorState", "evaluate"]
+
+for _name in ("Drive", "RouteDrive"):
+    gymnasium.register(
+        f"routegym/{_name}-v0",
+        entry_point=f"routegym.envs:{_name}Env",
+        vector_entry_point=f"routegym.envs:{_name}VectorEnv",
+    )
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on use, so that a program that only wraps its own env does not import JAX.
+    if name == "evaluate":
+        return importlib.import_module("routegym.envs.evaluation").evaluate
+    if name in ("envs", "metrics", "scenarios", "wrappers"):
+        return importlib.import_module(f"routegym.{name}")
+    raise AttributeError(f"module 'routegym' has no attribute {name!r}")

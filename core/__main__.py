@@ -1,0 +1,5 @@
+import sys
+
+from routegym.cli import main
+
+sys.exit(main())

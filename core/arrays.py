@@ -1,0 +1,52 @@
+"""The little that differs between NumPy and JAX, so that each formula is written once."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or JAX array. Signatures give its axes in comments; `...` is the batch shape."""
+
+# NumPy spends a microsecond on each of these calls, which one car's reward cannot afford.
+_SCALARS = SimpleNamespace(where=lambda test, a, b: a if test else b, minimum=min, maximum=max)
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any argument is a JAX array, else `numpy`. Never imports JAX."""
+    jax = sys.modules.get("jax")
+    if jax is not None:
+        for array in arrays:
+            if not isinstance(array, np.ndarray) and isinstance(array, jax.Array):
+                return jax.numpy
+    return np
+
+
+def elementwise(array: Array) -> Any:
+    """A namespace with `where`, `minimum` and `maximum` for values shaped like `array`."""
+    return _SCALARS if isinstance(array, np.generic) else namespace(array)
+
+
+def pick(values: Array, index: Array) -> Array:
+    """`values[..., index]` with one index for each batch element: (..., n), (...) -> (...)."""
+    if isinstance(index, np.integer):
+        return values[index]
+    xp = namespace(values, index)
+    values = values[(None,) * (index.ndim + 1 - values.ndim)]
+    index = index[(None,) * (values.ndim - 1 - index.ndim)]
+    return xp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
+
+
+def least(values: Array) -> Array:
+    """The minimum of non-negative floats along the last axis. It carries no gradient."""
+    if isinstance(values, np.ndarray):
+        return values.min(axis=-1)
+    # Such floats sort like their bits, and XLA vectorises an integer minimum but not a float one.
+    return values.view(f"int{8 * values.dtype.itemsize}").min(axis=-1).view(values.dtype)
+
+
+def root(squared: Array) -> Array:
+    """A square root whose gradient at zero is zero."""
+    xp = namespace(squared)
+    return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))

@@ -1,0 +1,91 @@
+"""The full search for the closest point on a set of paths, on NumPy or JAX."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from routegym.arrays import Array, least, namespace, pick, root
+from routegym.geometry import project
+from routegym.state import Paths
+
+_FAR_M = 1e15  # where padding is put: beyond any map, yet its square fits a float32
+
+
+class Segments(NamedTuple):
+    """One segment for each point of a path, to the next point. A path's last point is a segment of length 0."""
+
+    x: Array  # (..., points)
+    y: Array
+    dx: Array
+    dy: Array
+    joined: Array  # whether the next point is valid too
+
+    @classmethod
+    def of(cls, x: Array, y: Array, valid: Array) -> "Segments":
+        xp = namespace(x, valid)
+        joined = valid & xp.concat([valid[..., 1:], xp.zeros_like(valid[..., :1])], axis=-1)
+        x, y = xp.where(valid, x, _FAR_M), xp.where(valid, y, _FAR_M)
+        return cls(x, y, _steps(x, joined), _steps(y, joined), joined)
+
+    def project(self, xy: Array) -> tuple[Array, Array]:
+        """The share of each segment at its point closest to `xy` (..., 2), and the squared distance."""
+        return project(xy[..., :1] - self.x, xy[..., 1:] - self.y, self.dx, self.dy)
+
+    def passes(self, share: Array) -> Array:
+        """False where the next segment holds the same closest point, or a closer one."""
+        return ~self.joined | ((share < 1) & ((self.dx != 0) | (self.dy != 0)))
+
+
+def _steps(values: Array, joined: Array) -> Array:
+    xp = namespace(values, joined)
+    return xp.where(joined, xp.concat([values[..., 1:], values[..., -1:]], axis=-1) - values, 0)
+
+
+def _first_closest(distance: Array) -> Array:
+    """The index of the first distance that equals the least, but for rounding."""
+    rounding_m = 1e-9 if distance.dtype == np.float64 else 1e-4
+    return (distance <= least(distance)[..., None] + rounding_m).argmax(axis=-1)
+
+
+class Path(NamedTuple):
+    """One path for each element of a batch."""
+
+    segments: Segments
+    arc_length: Array  # (..., points)
+
+    def locate(self, xy: Array) -> tuple[Array, Array]:
+        """The distance from `xy` (..., 2) to the path, and the arc length at the closest point."""
+        xp = namespace(xy, self.arc_length)
+        share, squared = self.segments.project(xy)
+        index = _first_closest(xp.sqrt(xp.where(self.segments.passes(share), squared, xp.inf)))
+        # Only the chosen segment is projected again, which keeps the search out of any gradient.
+        x, y, dx, dy, joined = (pick(field, index) for field in self.segments)
+        share, squared = project(xy[..., 0] - x, xy[..., 1] - y, dx, dy)
+        arc, next_arc = pick(self.arc_length, index), pick(self.arc_length, index + joined)
+        return root(squared), arc + share * (next_arc - arc)
+
+
+class Nearby(NamedTuple):
+    """How far each of a set of paths is from a position."""
+
+    paths: Paths
+    distance: Array  # (..., paths); infinite for a path with no valid point
+
+    @classmethod
+    def search(cls, paths: Paths, xy: Array) -> "Nearby":
+        xp = namespace(xy, paths.x)
+        _, squared = Segments.of(paths.x, paths.y, paths.valid).project(xy[..., None, :])
+        return cls(paths, xp.where(paths.valid.any(axis=-1), xp.sqrt(least(squared)), xp.inf))
+
+    def closest(self, on_route: bool) -> tuple[Path, Array]:
+        """The closest on-route or off-route path, and whether there is any. Ties go to the first."""
+        paths, xp = self.paths, namespace(self.distance)
+        distance = xp.where(paths.on_route == on_route, self.distance, xp.inf)
+        index, found = _first_closest(distance)[..., None, None], least(distance) != xp.inf
+
+        def row(field: Array) -> Array:
+            return xp.take_along_axis(field[(None,) * (index.ndim - field.ndim)], index, axis=-2)[..., 0, :]
+
+        # With no path to find, a point at the origin stands in, so that values and gradients stay finite.
+        x, y, arc = (xp.where(found[..., None], row(f), 0) for f in (paths.x, paths.y, paths.arc_length))
+        return Path(Segments.of(x, y, row(paths.valid) | ~found[..., None]), arc), found

@@ -1,0 +1,26 @@
+"""The driving simulator, as pure JAX functions and as Gymnasium environments."""
+
+from routegym.envs.drive import DriveEnv, RouteDriveEnv
+from routegym.envs.drivers import follow
+from routegym.envs.evaluation import Episode, Evaluation, Rate, evaluate
+from routegym.envs.observation import View
+from routegym.envs.pool import Pool
+from routegym.envs.simulator import EnvState, Simulator, TimeStep
+from routegym.envs.vector import DriveVectorEnv, RouteDriveVectorEnv
+
+__all__ = [
+    "DriveEnv",
+    "DriveVectorEnv",
+    "EnvState",
+    "Episode",
+    "Evaluation",
+    "Pool",
+    "Rate",
+    "RouteDriveEnv",
+    "RouteDriveVectorEnv",
+    "Simulator",
+    "TimeStep",
+    "View",
+    "evaluate",
+    "follow",
+]

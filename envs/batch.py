@@ -1,0 +1,157 @@
+"""A batch of episodes behind NumPy arrays: the one engine of the Gymnasium envs and of `evaluate`.
+
+A small batch is bound by the cost of each array passed to XLA, so state and results travel as one float32
+matrix with a column for each env.
+"""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from routegym import checks
+from routegym.arrays import Array
+from routegym.envs.bank import NEIGHBOURS
+from routegym.envs.observation import OBSERVATION_SIZE
+from routegym.envs.pool import Pool
+from routegym.envs.simulator import EnvState, Simulator
+from routegym.envs.vehicle import Pose, drive
+from routegym.scenarios import Scenario
+from routegym.state import SimulatorState
+from routegym.wrappers.reward import Outcome, Progress
+
+# The matrix's rows. CONTROL takes an action in its first two or, to replay a log, a whole pose.
+CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)
+REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, _FRONTIER, _SKIPPED, PUBLIC = range(13, 22)
+_MIN_SHARE = 128  # envs that are worth a thread's hand-over
+_MAX_SHARE = 1024  # envs whose temporaries stay in a core's cache
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
+    """Move each running episode, and start each other one anew in the scenario at its `PLACE`."""
+    simulator, (layout, _), replay = Simulator.tree_unflatten(static[0], arrays), *static
+    whole = rows.astype(jnp.int32)
+    cursor, paid = (rows[PUBLIC + NEIGHBOURS + i * layout.paths :][: layout.paths].T for i in (0, 1))
+    progress = Progress(paid, rows[_FRONTIER], rows[_SKIPPED], rows[OFF_ROUTE])
+    touching = whole[PUBLIC : PUBLIC + NEIGHBOURS].T
+    state = EnvState(
+        whole[PLACE], whole[TIMESTEP], whole[OUTCOME], Pose(*rows[POSE]), cursor, touching, progress
+    )
+    running, state = simulator.restarted(state, state.scenario)
+    pose = Pose(*rows[CONTROL]) if replay else drive(state.pose, rows[:2].T)
+    state, step = simulator.advance(state, pose, running)
+    results = step.reward, step.route_progress, step.off_route_distance, state.outcome
+    scalars = *state.pose, *step.reward_terms, *results, *state[:2], *state.progress[1:3]
+    blocks = (
+        rows[CONTROL],
+        *(s[None] for s in scalars),
+        state.touching.T,
+        state.cursor.T,
+        state.progress.cursor.T,
+    )
+    return jnp.concat([block.astype(jnp.float32) for block in blocks]), step.observation
+
+
+@functools.cache
+def _threads() -> tuple[int, ThreadPoolExecutor]:
+    return checks.cores(), ThreadPoolExecutor(checks.cores(), "routegym")
+
+
+class Batch:
+    """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each call."""
+
+    def __init__(self, pool: Pool, count: int, replay: bool = False):
+        self.pool, self.count, self._replay = pool, count, replay
+        self.rows = np.zeros((0, count), np.float32)
+        self.observation = np.zeros((count, OBSERVATION_SIZE), np.float32)
+        self._starts: tuple[Simulator, np.ndarray, np.ndarray] | None = None
+        self._simulator: Simulator | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_starts": None, "_simulator": None, "_call": None}
+
+    def start(self, places: np.ndarray, envs: np.ndarray | None = None) -> None:
+        """Start the scenarios at `places` in the given envs, or in all."""
+        if envs is None:
+            self.rows, self.observation = self._first_steps(places)
+            return
+        if self._starts is None or self._starts[0] is not self.pool.simulator:
+            drawn = self.pool.first + np.arange(self.pool.count)
+            blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
+            rows, observations = zip(*map(self._first_steps, blocks), strict=True)
+            self._starts = self.pool.simulator, np.concat(rows, axis=1), np.concat(observations)
+        self.rows, self.observation = self.rows.copy(), self.observation.copy()
+        self.rows[:, envs] = self._starts[1][:, places - self.pool.first]
+        self.observation[envs] = self._starts[2][places - self.pool.first]
+
+    def step(self, control: np.ndarray) -> None:
+        """Apply `control` (envs, 2 or 4). An episode that has ended starts the scenario at its `PLACE` instead."""
+        self.rows[: control.shape[-1]] = control.T
+        self.rows, self.observation = self._run(self.rows)
+
+    def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.zeros((PUBLIC + NEIGHBOURS + 2 * self.pool.simulator.layout.paths, self.count), np.float32)
+        rows[PLACE], rows[OUTCOME] = places, Outcome.ENV_ENDED
+        return self._run(rows)
+
+    def _run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._simulator is not self.pool.simulator:
+            self._prepare()
+        if len(self._shares) == 1:
+            new_rows, observation = self._call(rows)
+            return np.array(new_rows), np.array(observation)
+        results = np.empty_like(rows), np.empty_like(self.observation)
+
+        def work(shares: list[slice]) -> None:
+            for envs in shares:
+                results[0][:, envs], results[1][envs] = self._call(np.ascontiguousarray(rows[:, envs]))
+
+        cores, threads = _threads()
+        jobs = [threads.submit(work, self._shares[i::cores]) for i in range(1, min(cores, len(self._shares)))]
+        work(self._shares[::cores])
+        for job in jobs:
+            job.result()
+        return results
+
+    def _prepare(self) -> None:
+        """Split the batch evenly between the CPU's cores, which XLA does not do for many small operations."""
+        self._simulator = self.pool.simulator
+        arrays, static = self._simulator.tree_flatten()
+        self._call = functools.partial(_step, (static, self._replay), arrays)
+        shares = 1
+        if jax.default_backend() == "cpu":
+            cores = max(min(_threads()[0], self.count // _MIN_SHARE), 1)
+            shares = cores * -(-self.count // (cores * _MAX_SHARE))
+        size = -(-self.count // shares)  # the last share overlaps its neighbour rather than compile again
+        self._shares = [slice(b := min(i * size, self.count - size), b + size) for i in range(shares)]
+
+    def scenario(self, env: int) -> Scenario:
+        return self.pool.scenario(int(self.rows[PLACE, env]))
+
+    def state(self, env: int) -> SimulatorState:
+        """One env's state, in full."""
+        return state_in(self.scenario(env), self.rows[:PUBLIC, env].astype(np.float64))
+
+
+def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
+    """The state of an episode of `scenario`, from its column of the matrix."""
+    pose, timestep, outcome = row[POSE], int(row[TIMESTEP]), int(row[OUTCOME])
+    log = scenario.log[:, :2].astype(np.float64), np.ones(len(scenario.log), bool)
+    now = timestep, outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, pose[2], pose[3]
+    return SimulatorState(
+        pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep)
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _paths(scenario: Scenario) -> Any:
+    return scenario.sdc_paths
+
+
+def trace_step(row: Any) -> tuple[float, ...]:
+    """An entry of `Trace.steps`, from an episode's column of the matrix."""
+    return *row[POSE][:3], row[PROGRESS], row[OFF_ROUTE], *row[TERMS]

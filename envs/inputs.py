@@ -1,0 +1,56 @@
+"""What users hand to an environment: scenarios and actions."""
+
+import functools
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from routegym.scenarios import Scenario, ScenarioSet, generate, load
+
+DEFAULT_SCENARIOS = 126  # 18 of each kind
+
+
+@functools.cache
+def _default() -> ScenarioSet:
+    return generate(DEFAULT_SCENARIOS)
+
+
+def scenario_set(scenarios: Any) -> ScenarioSet:
+    """The non-empty set that a `scenarios=` argument stands for."""
+    if scenarios is None:
+        return _default()
+    if isinstance(scenarios, str | os.PathLike):
+        found = load(scenarios)
+        if len(found) and found.in_memory and found.skipped:
+            first = ": ".join(found.skipped[0])
+            warnings.warn(
+                f"{scenarios}: {len(found.skipped)} skipped, first {first}; load(path).skipped lists all",
+                stacklevel=2,
+            )
+    elif isinstance(scenarios, ScenarioSet):
+        found = scenarios
+    elif isinstance(scenarios, Scenario | list | tuple):
+        found = ScenarioSet([scenarios] if isinstance(scenarios, Scenario) else scenarios)
+    else:
+        raise TypeError(f"scenarios must be a ScenarioSet or a path, not {type(scenarios).__name__}")
+    if not len(found):
+        why = "".join(f"; {source}: {reason}" for source, reason in found.skipped[:1])
+        raise ValueError(f"scenarios holds no scenario{why}")
+    return found
+
+
+def checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Finite actions of the given shape, clipped to their range."""
+    try:
+        array = np.asarray(actions)
+        finite = np.isfinite(array)
+    except (TypeError, ValueError):
+        raise ValueError(f"action must be numbers of shape {shape}, not {actions!r:.80}") from None
+    if array.shape != shape:
+        raise ValueError(f"action must have shape {shape} (acceleration, steering), not {array.shape}")
+    if not finite.all():
+        where = f" in env {finite.all(axis=-1).argmin()}" if len(shape) > 1 else ""
+        raise ValueError(f"action is not finite{where}: {array[~finite.all(axis=-1)][0].tolist()}")
+    return array if array.dtype == np.float32 else array.clip(-1, 1)

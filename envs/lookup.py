@@ -1,0 +1,144 @@
+"""What a step asks of the bank's paths and road. Each answer equals that of a search of everything."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from routegym.arrays import Array, least, pick
+from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
+from routegym.envs.grid import CELL_M, bucket_of
+from routegym.envs.ragged import ranked, runs, sweep, take
+from routegym.geometry import project
+from routegym.scenarios.road import flanks, on_piece
+from routegym.scenarios.scenario import PATH_SPACING_M
+from routegym.wrappers.tracking import Feet, pass_cost
+
+
+class Lookup(NamedTuple):
+    """The scenarios of a flat batch of envs. It is a `Route`."""
+
+    bank: Bank
+    layout: Layout
+    places: Places
+    values: Values
+
+    @classmethod
+    def of(cls, bank: Bank, layout: Layout, slot: Array) -> "Lookup":
+        def fields(table: Array) -> list[Array]:
+            rows, paths = take(table, slot), layout.paths
+            return [*rows[:, : -2 * paths].T, rows[:, -2 * paths : -paths], rows[:, -paths:]]
+
+        return cls(bank, layout, Places(*fields(bank.places)), Values(*fields(bank.values)))
+
+    @property
+    def start(self) -> Array:
+        return self.values.start
+
+    @property
+    def goal(self) -> Array:
+        return self.values.goal
+
+    @property
+    def ends(self) -> None:
+        return None  # a scenario's paths reach well beyond its goal
+
+    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
+        first_point, segments, width = self.places.first_point, self.places.segments, self.layout.window
+        x, y, radius = x[:, None], y[:, None], radius[:, None]
+        low, high = (jnp.clip((cursor + r) / PATH_SPACING_M, 0, segments) for r in (-radius, radius))
+        first = jnp.minimum(low.astype(jnp.int32), segments - 1)
+        index = first + self._best(first_point, first, x, y, low, high)[1]
+        if anywhere is not None:
+
+            def visit(carry: Any, inputs: Any, round_: Array) -> Any:
+                first_point, segments, *at, cursor, radius = inputs
+                first = jnp.minimum(round_ * width, segments - 1)
+                cost, found = self._best(first_point, first, *at, 0 * segments, segments, (cursor, radius))
+                return jnp.minimum(cost, carry[0]), jnp.where(cost < carry[0], first + found, carry[1])
+
+            rounds = jnp.where(anywhere, (segments.max(axis=1) + width - 1) // width, 0)
+            inputs = first_point, segments, x, y, cursor, radius
+            _, found = sweep(visit, (jnp.full_like(index, 2**31 - 1), index), inputs, rounds)
+            lost = anywhere[:, None]
+            index, low, high = (
+                jnp.where(lost, found, index),
+                jnp.where(lost, 0, low),
+                jnp.where(lost, segments, high),
+            )
+
+        x0, y0, dx, dy = self._segment(first_point + index)
+        share, squared = project(
+            x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1)
+        )
+        distance = jnp.sqrt(squared)
+        left = jnp.where(dx * (y - y0) < dy * (x - x0), -distance, distance)
+        return Feet(distance, (index + share) * PATH_SPACING_M, left)
+
+    def _best(
+        self, first_point: Array, first: Array, x: Array, y: Array, low: Array, high: Array, tie: Any = None
+    ) -> tuple[Array, Array]:
+        """The rank and offset of the closest segment in a window of each path, between `low` and `high`."""
+        width = self.layout.window
+        (px, py), offset = runs(self.bank.points, first_point + first, width + 1), jnp.arange(width)
+        x0, y0, dx, dy = px[..., :-1], py[..., :-1], jnp.diff(px), jnp.diff(py)
+        low, high = (low - first)[..., None] - offset, (high - first)[..., None] - offset
+        at = x[..., None] - x0, y[..., None] - y0
+        share, cost = project(*at, dx, dy, jnp.maximum(low, 0), jnp.minimum(high, 1))
+        if tie is not None:
+            arc = (first[..., None] + offset + share) * PATH_SPACING_M
+            cost = pass_cost(cost, arc, tie[0][..., None], tie[1][..., None])
+        bits = (width - 1).bit_length()
+        best = ranked(jnp.where(high > 0, cost, jnp.inf), offset, bits).min(axis=-1)
+        return best, best & ((1 << bits) - 1)
+
+    def _segment(self, point: Array) -> tuple[Array, Array, Array, Array]:
+        flat, count = self.bank.points.ravel(), self.bank.points.shape[1]
+        x0, y0, x1, y1 = (take(flat, point + shift) for shift in (0, count, 1, count + 1))
+        return x0, y0, x1 - x0, y1 - y0
+
+    def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
+        first_point, segments = (
+            pick(f, path)[:, None] for f in (self.places.first_point, self.places.segments)
+        )
+        place = arc / PATH_SPACING_M
+        index = jnp.clip(place.astype(jnp.int32), 0, segments - 1)
+        x0, y0, dx, dy = self._segment(first_point + index)
+        return x0 + (place - index) * dx, y0 + (place - index) * dy
+
+    def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
+        def visit(nearest: Array, inputs: Any, round_: Array) -> Array:
+            x, y, first, count = inputs
+            (x0, y0, dx, dy), real = _chunk(self.bank.branches, first, count, round_)
+            _, squared = project(x[:, None] - x0, y[:, None] - y0, dx, dy)
+            return jnp.minimum(nearest, least(jnp.where(real, squared, jnp.inf)))
+
+        places = self.places
+        first, count = self._bucket(x, y, self.layout.branch_cell, places.branch_bucket, places.branch_mask)
+        rounds = jnp.where(needed, (count + CHUNK - 1) // CHUNK, 0)
+        return jnp.sqrt(sweep(visit, jnp.full_like(x, jnp.inf), (x, y, first, count), rounds))
+
+    def off_road(self, x: Array, y: Array, cos: Array, sin: Array) -> Array:
+        """Whether either side of the car is off the road."""
+
+        def visit(missing: Array, inputs: Any, round_: Array) -> Array:
+            sides, first, count = inputs
+            piece, real = _chunk(self.bank.road, first, count, round_)
+            left, right = (on_piece(x[:, None], y[:, None], piece) & real for x, y in sides)
+            return missing & ~jnp.bitwise_or.reduce(left + 2 * right, axis=1)
+
+        first, count = self._bucket(x, y, CELL_M, self.places.road_bucket, self.places.road_mask)
+        inputs = flanks(x, y, cos, sin, self.values.width), first, count
+        missing = visit(jnp.full_like(first, 3), inputs, 0)
+        rounds = jnp.where(missing > 0, jnp.maximum(count - 1, 0) // CHUNK, 0)
+        return sweep(lambda missing, inputs, i: visit(missing, inputs, i + 1), missing, inputs, rounds) > 0
+
+    def _bucket(self, x: Array, y: Array, cell: float, first: Array, mask: Array) -> tuple[Array, Array]:
+        bucket = bucket_of(x, y, cell, first, mask)
+        begin = take(self.bank.starts, bucket)
+        return begin, take(self.bank.starts, bucket + 1) - begin
+
+
+def _chunk(table: Array, first: Array, count: Array, number: Array) -> tuple[Array, Array]:
+    """One chunk of each env's run of `table`, and which of its entries belong to the run."""
+    skipped = jnp.minimum(number * CHUNK, count)
+    return runs(table, first + skipped, CHUNK), jnp.arange(CHUNK) < (count - skipped)[:, None]

@@ -1,0 +1,135 @@
+"""The scenarios that are on the device: a whole set, or a changing part of one that is too large."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from routegym import checks
+from routegym.arrays import Array
+from routegym.envs.bank import Bank, Layout, build_part, growing_axis
+from routegym.envs.inputs import scenario_set
+from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
+from routegym.scenarios import Scenario, ScenarioSet
+from routegym.wrappers import RewardConfig
+
+DEFAULT_SIZE = 512
+_HEADROOM = 1.25  # over the first load's sizes, so that most later loads fit whole
+
+
+class Pool:
+    """A `Simulator` over a set of any size, in memory that does not grow with the set.
+
+    The simulator's bank has two halves. New episodes are drawn from one while those still running in the other
+    finish; `refresh` then refills that one. Shapes stay the same, so nothing is compiled again. Refills go
+    through the set in a shuffled order, every scenario once before any comes twice.
+
+    Args:
+        scenarios: A scenario set or a path.
+        size: The most scenarios in each half. A set of up to twice as many is held whole. By default, 512 for
+            a pack, and a set that is already in memory is held whole.
+        seed: Fixes the order.
+        settings: The fields of `RewardConfig`.
+    """
+
+    simulator: Simulator
+
+    def __init__(self, scenarios: Any, size: int | None = None, seed: int = 0, **settings: Any):
+        self._set_up(scenario_set(scenarios), size, RewardConfig.from_settings(settings), MAX_STEP_M)
+        self.restart(checks.whole_number("seed", seed))
+
+    @classmethod
+    def unfilled(
+        cls,
+        scenarios: ScenarioSet,
+        size: int | None,
+        config: RewardConfig | None,
+        max_step: float = MAX_STEP_M,
+    ) -> "Pool":
+        """A pool that waits for `restart` or `load`."""
+        pool = object.__new__(cls)
+        pool._set_up(scenarios, size, config, max_step)
+        return pool
+
+    def _set_up(
+        self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float
+    ) -> None:
+        self.scenarios, self._config = scenarios, config
+        self.size = DEFAULT_SIZE if size is None else checks.whole_number("the pool's size", size, minimum=1)
+        self.streams = len(scenarios) > 2 * self.size and not (size is None and scenarios.in_memory)
+        self.first, self.count = 0, len(scenarios)
+        self.indices = np.arange(2 * self.size if self.streams else len(scenarios))
+        """For each place in the simulator, the index in the set of the scenario that is there."""
+        if not self.streams:
+            self._resident = list(scenarios)
+            self.simulator = Simulator.holding(ScenarioSet(self._resident), config, max_step)
+            return
+        self._layout, self._resident = (
+            Layout.of(scenarios, config, max_step),
+            [scenarios[0]] * (2 * self.size),
+        )
+        sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
+        largest = np.unique([column.argmax() for column in scenarios.summary()[3:]])
+        sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample
+        usual, most = (build_part(list(scenarios[rows]), self._layout) for rows in (sample, largest))
+        self._room = (_HEADROOM * usual.sizes * self.size / len(sample) + 2 * most.sizes).astype(int)
+        self._room[:2] = self.size
+
+    def scenario(self, place: int) -> Scenario:
+        """The scenario at a place in the simulator."""
+        return self._resident[place]
+
+    def restart(self, seed: int) -> None:
+        """Begin the order of `seed` anew. No episode may be running."""
+        if self.streams:
+            self._rng, self._queue, self.first = np.random.default_rng(seed), np.arange(0), self.size
+            self.refresh([])
+
+    def refresh(self, running: Array) -> bool:
+        """Refill the other half and draw from it, unless an episode there is still running.
+
+        `running` is `EnvState.scenario` for all episodes. Returns whether `simulator` has been replaced.
+        """
+        if not self.streams or (np.asarray(running) // self.size != self.first // self.size).any():
+            return False
+        if not len(self._queue):
+            order = self._rng.permutation(len(self.scenarios))
+            self._queue, self._batch = order, -(-len(order) // -(-len(order) // self.size))  # even loads
+        self._queue = self._queue[self.load(self._queue[: self._batch]) :]
+        return True
+
+    def load(self, indices: np.ndarray) -> int:
+        """Put as many of these scenarios as fit into the other half, and draw from it. Returns how many."""
+        loaded = list(self.scenarios[indices[: self.size]])
+        while (fill := ((part := build_part(loaded, self._layout)).sizes / self._room).max()) > 1:
+            if len(loaded) == 1:
+                raise ValueError(
+                    f"scenario {loaded[0].name} does not fit the pool: give the pool a greater size"
+                )
+            loaded = loaded[: max(int(0.9 * len(loaded) / fill), 1)]
+        half = 1 - self.first // self.size
+        self.first, self.count = half * self.size, len(loaded)
+        self.indices[self.first : self.first + self.count] = indices[: self.count]
+        self._resident[self.first : self.first + self.count] = loaded
+        sizes = self._layout.with_overrun(self._room)
+        new, drawn = to_device((part.moved(half * sizes).padded(sizes), np.int32([self.first, self.count])))
+        old = self.simulator.bank if hasattr(self, "simulator") else _doubled(new)
+        bank = _written(old, new, np.int32(half))
+        self.simulator = Simulator.tree_unflatten((self._layout, self._config), (bank, drawn))
+        return self.count
+
+
+@jax.jit
+def _doubled(half: Bank) -> Bank:
+    return Bank(*(jax.numpy.concat([array, array], axis=growing_axis(i)) for i, array in enumerate(half)))
+
+
+@jax.jit
+def _written(bank: Bank, new: Bank, half: Array) -> Bank:
+    def write(field: int) -> Array:
+        axis = growing_axis(field)
+        return jax.lax.dynamic_update_slice_in_dim(
+            bank[field], new[field], half * new[field].shape[axis], axis
+        )
+
+    return Bank(*map(write, range(len(bank))))

@@ -1,0 +1,225 @@
+"""The simulator as pure JAX functions."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from routegym.arrays import Array
+from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part
+from routegym.envs.inputs import scenario_set
+from routegym.envs.lookup import Lookup
+from routegym.envs.observation import observe
+from routegym.envs.traffic import collision, neighbours
+from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
+from routegym.scenarios import ScenarioSet
+from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
+from routegym.span import MAX_DISTANCE_M
+from routegym.wrappers.observation import route_features
+from routegym.wrappers.reward import (
+    Events,
+    Progress,
+    RewardConfig,
+    RewardTerms,
+    endings,
+    env_outcome,
+    locate,
+    route_reward,
+)
+from routegym.wrappers.tracking import track
+
+MAX_STEP_M = MAX_SPEED_M_S * STEP_S
+
+
+class EnvState(NamedTuple):
+    """Episodes in progress, with any batch shape. Positions are relative to the scenario's origin."""
+
+    scenario: Array  # (...) int32: its place in the simulator
+    timestep: Array  # (...) int32
+    outcome: Array  # (...) int32: an `Outcome`
+    pose: Pose
+    cursor: Array  # (..., paths): where the observation follows each on-route path
+    touching: Array  # (..., 8) int32: the road users in contact with the SDC
+    progress: Progress
+
+
+class TimeStep(NamedTuple):
+    """What a step returns; each field has the state's batch shape first."""
+
+    observation: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    outcome: Array
+    route_progress: Array
+    off_route_distance: Array
+    reward_terms: RewardTerms
+
+
+@jax.tree_util.register_pytree_node_class
+class Simulator:
+    """Scenarios on a device, and pure functions that drive them under the route reward.
+
+    It is a pytree: pass it to a jitted function as an argument, so that the scenarios are not compiled in.
+    Every method takes any batch shape, and works under `jit`, `vmap` and `scan`.
+
+    Args:
+        scenarios: A scenario set or a path, all held in memory; by default, generated ones. `Pool` serves
+            sets that are too large for that.
+        settings: The fields of `RewardConfig`.
+    """
+
+    bank: Bank
+    drawn: Array  # (2,) int32: the first scenario that new episodes are drawn from, and how many there are
+    layout: Layout
+    config: RewardConfig | None  # None pays nothing, and ends no episode for the route
+
+    def __init__(self, scenarios: ScenarioSet | str | os.PathLike[str] | None = None, **settings: Any):
+        config = RewardConfig.from_settings(settings)
+        self.__dict__ = self.holding(scenario_set(scenarios), config).__dict__
+
+    @classmethod
+    def holding(
+        cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M
+    ) -> "Simulator":
+        """A simulator for cars that move at most `max_step` metres a step."""
+        layout = Layout.of(scenarios, config, max_step)
+        part = build_part(list(scenarios), layout)
+        bank = part.padded(layout.with_overrun(part.sizes))
+        return cls.tree_unflatten((layout, config), to_device((bank, np.int32([0, len(scenarios)]))))
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        return (self.bank, self.drawn), (self.layout, self.config)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, arrays: Any) -> "Simulator":
+        simulator = object.__new__(cls)
+        (simulator.layout, simulator.config), (simulator.bank, simulator.drawn) = static, arrays
+        return simulator
+
+    def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
+        """Random scenarios, for `reset`."""
+        shape = (shape,) if isinstance(shape, int) else shape
+        return self.drawn[0] + jax.random.randint(key, shape, 0, self.drawn[1], jnp.int32)
+
+    def reset(self, scenario: Array) -> tuple[EnvState, Array]:
+        """The first state and observation of the scenarios with these indices."""
+        index, count = (
+            scenario if isinstance(scenario, jax.Array) else np.asarray(scenario),
+            len(self.bank.places),
+        )
+        if not jnp.issubdtype(index.dtype, jnp.integer):
+            raise TypeError(
+                f"reset takes scenario indices, such as simulator.sample(key, n), not {index.dtype}"
+            )
+        if not isinstance(index, jax.core.Tracer) and not np.all((index >= 0) & (index < count)):
+            raise IndexError(f"scenario indices must be from 0 to {count - 1}")
+        state, step = _flat(
+            Simulator._reset, self, index.shape, jnp.clip(index, 0, count - 1).astype(jnp.int32)
+        )
+        return state, step.observation
+
+    def step(self, state: EnvState, action: Array) -> tuple[EnvState, TimeStep]:
+        """Drive for 0.1 s. An episode that has ended stays as it is, and earns nothing."""
+        return _flat(Simulator._step, self, state.timestep.shape, state, _checked(state, action))
+
+    def autoreset_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, TimeStep]:
+        """`step`, in Gymnasium's `NEXT_STEP` mode: an episode that has ended gives way to a random new one.
+
+        That step ignores the action, and returns the first observation, reward 0 and both flags false.
+        """
+        shape = state.timestep.shape
+        return _flat(
+            Simulator._autoreset, self, shape, state, _checked(state, action), self.sample(key, shape)
+        )
+
+    def first_state(self, scenario: Array) -> EnvState:
+        """The state at the start of each of a flat batch of scenarios."""
+        lookup, zero = Lookup.of(self.bank, self.layout, scenario), jnp.zeros_like(scenario)
+        cursor = jnp.clip(lookup.start, 0, lookup.places.segments * PATH_SPACING_M)
+        touching = zero[:, None] + jnp.full(NEIGHBOURS, -1, jnp.int32)
+        progress = Progress(cursor, *[zero.astype(jnp.float32)] * 3)
+        return EnvState(scenario, zero, zero, Pose(*lookup.values[:4]), cursor, touching, progress)
+
+    def restarted(self, state: EnvState, scenario: Array) -> tuple[Array, EnvState]:
+        """Which episodes of a flat batch are running, and the batch with the others at the start of `scenario`."""
+        running = state.outcome == 0
+        return running, _select(running, state, self.first_state(scenario))
+
+    def _reset(self, scenario: Array) -> tuple[EnvState, TimeStep]:
+        state = self.first_state(scenario)
+        return self.advance(state, state.pose, jnp.zeros_like(scenario, bool))
+
+    def _step(self, state: EnvState, action: Array) -> tuple[EnvState, TimeStep]:
+        return self.advance(state, drive(state.pose, action), state.outcome == 0)
+
+    def _autoreset(self, state: EnvState, action: Array, scenario: Array) -> tuple[EnvState, TimeStep]:
+        running, state = self.restarted(state, scenario)
+        return self.advance(state, drive(state.pose, action), running)
+
+    def advance(self, state: EnvState, pose: Pose, moves: Array) -> tuple[EnvState, TimeStep]:
+        """Take a flat batch of SDCs to `pose` where `moves`, and see what comes of it. The rest only look."""
+        lookup, config = Lookup.of(self.bank, self.layout, state.scenario), self.config
+        pose, timestep = _select(moves, pose, state.pose), state.timestep + moves
+        car = pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)
+        near = neighbours(lookup, timestep, *car)
+        collided, touching = collision(near, state.touching, pose.speed, lookup.values.length)
+        events = Events(
+            collided, lookup.off_road(*car), False, timestep >= lookup.places.time_limit, 0 * pose.x
+        )
+
+        fix = track(lookup, state.cursor, state.pose[:2], pose[:2], MAX_DISTANCE_M)
+        if config is None:
+            progress, terms, outcome = state.progress, RewardTerms(*[0 * pose.x] * 5), env_outcome(events)
+        else:
+            same_search = config.terminate_off_route and config.max_distance == MAX_DISTANCE_M
+            paid = fix if same_search else locate(config, lookup, state.progress, state.pose[:2], pose[:2])
+            progress, terms, outcome = route_reward(config, lookup, state.progress, paid, events)
+        progress, outcome = _select(
+            moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome)
+        )
+        terms = RewardTerms(*(jnp.where(moves, term, 0) for term in terms))
+
+        turn = jnp.remainder(pose.yaw - state.pose.yaw + np.pi, 2 * np.pi) - np.pi
+        own = [pose.speed, turn / STEP_S, lookup.values.length, lookup.values.width]
+        observation = observe(own, route_features(lookup, fix, *car), near)
+        info = progress.frontier - progress.skipped, progress.off_route, terms
+        step = TimeStep(observation, sum(terms), *endings(outcome), outcome, *info)
+        return EnvState(state.scenario, timestep, outcome, pose, fix.cursor, touching, progress), step
+
+
+_started_in: list[int] = []
+
+
+def to_device(arrays: Any) -> Any:
+    """`jax.device_put`, with an error in place of the hang that JAX has in a forked copy of a process."""
+    if not _started_in:
+        _started_in.append(os.getpid())
+    if _started_in[0] != os.getpid():
+        raise RuntimeError(
+            "JAX cannot run in a fork of a process that has already used it: "
+            "pass context='spawn' to AsyncVectorEnv, or use gymnasium.make_vec's native vector env"
+        )
+    return jax.device_put(arrays)
+
+
+def _checked(state: EnvState, action: Array) -> Array:
+    action = jnp.asarray(action, jnp.float32)
+    if action.shape != (*state.timestep.shape, 2):
+        raise ValueError(f"action must have shape {(*state.timestep.shape, 2)}, not {action.shape}")
+    return action
+
+
+def _select(mask: Array, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _flat(method: Callable[..., Any], simulator: Simulator, shape: tuple[int, ...], *arguments: Any) -> Any:
+    """Call a method that takes a flat batch on arguments of any batch shape."""
+    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(shape) :]), arguments)
+    return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), method(simulator, *flat))

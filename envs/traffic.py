@@ -1,0 +1,109 @@
+"""The road users around each SDC: who is nearest, and whether the SDC has run into anyone."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from routegym.arrays import Array
+from routegym.envs.bank import NEIGHBOURS, Traffic
+from routegym.envs.lookup import Lookup
+from routegym.envs.ragged import ranked, runs, sweep, take
+from routegym.geometry import boxes_overlap, to_frame
+from routegym.scenarios.scenario import MAX_CROWD, STEP_S
+
+RANGE_M = 80.0  # road users farther away are not seen
+_BITS = (MAX_CROWD - 1).bit_length()
+_NOBODY = 2**31 - 1
+_SAME_WAY_COS = 0.5  # 60 degrees
+
+
+class Car(NamedTuple):
+    """The SDC as others meet it."""
+
+    x: Array
+    y: Array
+    cos: Array
+    sin: Array
+    length: Array
+    width: Array
+    user: Array
+    overtime: Array  # seconds since the recording's last step
+
+
+class Neighbours(NamedTuple):
+    """The nearest road users in the SDC's frame, nearest first; each field is (envs, NEIGHBOURS)."""
+
+    traffic: Traffic
+    present: Array
+    touching: Array
+
+
+def _relative(car: Car, other: Traffic) -> Traffic:
+    x, y = other.x + other.vx * car.overtime - car.x, other.y + other.vy * car.overtime - car.y
+    turned = (to_frame(*pair, car.cos, car.sin) for pair in ((x, y), other[2:4], other[4:6]))
+    return Traffic(*(value for pair in turned for value in pair), *other[6:])
+
+
+def _smallest(keys: Array) -> Array:
+    """The `NEIGHBOURS` least of each row's keys, in order. Repeated minima beat `top_k` threefold."""
+    keys = keys.T
+    found = [keys.min(axis=0)]
+    for _ in range(NEIGHBOURS - 1):
+        found.append(jnp.where(keys > found[-1], keys, _NOBODY).min(axis=0))
+    return jnp.stack(found).T
+
+
+def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, sin: Array) -> Neighbours:
+    """The road users whose boxes are nearest to the SDC's centre. Any that touch the SDC come first."""
+    bank, places, width = lookup.bank, lookup.places, lookup.layout.users
+    wanted = places.first_step + timestep
+    step = jnp.minimum(wanted, places.last_step)
+    first = take(bank.starts, step)
+    count = take(bank.starts, step + 1) - first
+    fields = (
+        x,
+        y,
+        cos,
+        sin,
+        lookup.values.length,
+        lookup.values.width,
+        places.sdc_user,
+        (wanted - step) * STEP_S,
+    )
+    car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
+
+    def keys(car: Car, first: Array, count: Array, skipped: Array) -> Array:
+        skipped = jnp.minimum(skipped, count)
+        o = _relative(car, Traffic(*runs(bank.traffic[:-1], first + skipped, width), appears=None))
+        along, across = to_frame(o.x, o.y, o.cos, o.sin)
+        gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
+        touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
+        index = skipped[:, None] + jnp.arange(width)
+        seen = (index < count[:, None]) & (o.user != car.user) & (gap < RANGE_M**2)
+        return jnp.where(seen, ranked(jnp.where(touch, 0, gap + 1e-6), index, _BITS), _NOBODY)
+
+    def visit(best: Array, inputs: Any, round_: Array) -> Array:
+        return _smallest(jnp.concat([best, keys(*inputs, skipped=(round_ + 1) * width)], axis=1))
+
+    best = _smallest(keys(car, first, count, 0))
+    if lookup.layout.crowded:
+        best = sweep(visit, best, (car, first, count), jnp.maximum(count - 1, 0) // width)
+    present = best != _NOBODY
+    row = first[:, None] + jnp.where(present, best & (MAX_CROWD - 1), 0)
+    flat, rows = bank.traffic.ravel(), bank.traffic.shape[1]
+    nearest = Traffic(*(take(flat, row + field * rows) for field in range(len(Traffic._fields))))
+    return Neighbours(_relative(car, nearest), present, best < MAX_CROWD)
+
+
+def collision(near: Neighbours, touched: Array, speed: Array, length: Array) -> tuple[Array, Array]:
+    """Whether the SDC is to blame for a contact, and who it touches now (-1 in unused places).
+
+    A contact is judged when it begins. A replayed road user cannot react, so it is to blame if it runs into
+    the SDC from behind, or appears on top of it.
+    """
+    o = near.traffic
+    user = o.user.astype(jnp.int32)
+    new = near.touching & (user[:, :, None] != touched[:, None, :]).all(axis=-1)
+    closing = o.vx - speed[:, None]
+    from_behind = (closing > 0) & (o.cos > _SAME_WAY_COS) & (o.x - closing * STEP_S < -length[:, None] / 2)
+    return (new & ~from_behind & (o.appears == 0)).any(axis=1), jnp.where(near.touching, user, -1)

@@ -1,0 +1,156 @@
+"""The native vector environments, which `gymnasium.make_vec` gives."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from routegym import checks
+from routegym.envs import drawing
+from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, trace_step
+from routegym.envs.episodes import METADATA, Episodes, spaces
+from routegym.envs.inputs import checked_actions
+from routegym.state import SimulatorState
+from routegym.wrappers.reward import Outcome, endings
+from routegym.wrappers.vector import with_masks
+
+
+class DriveVectorEnv(gym.vector.VectorEnv):
+    """Many `DriveEnv`s in one compiled step, with the same numbers as that many single envs.
+
+    ## Arguments
+    Those of `DriveEnv`, and:
+    - `autoreset_mode`: any of Gymnasium's three; `NEXT_STEP` by default.
+    - `max_episode_steps`: a time limit besides each scenario's own.
+
+    `reset(options={"scenario": i})` takes one index, or one for each env.
+    """
+
+    metadata = {**METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    _paid = False
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        scenarios: Any = None,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        **settings: Any,
+    ):
+        self.num_envs = checks.whole_number("num_envs", num_envs, minimum=1)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
+        self._limit = max_episode_steps
+        if max_episode_steps is not None:
+            checks.whole_number("max_episode_steps", max_episode_steps, minimum=1)
+        self._episodes = Episodes(self.num_envs, self._paid, scenarios, render_mode, **settings)
+        self.scenarios, self.render_mode = self._episodes.scenarios, render_mode
+        self.single_observation_space, self.single_action_space = spaces()
+        self.observation_space, self.action_space = (batch_space(space, self.num_envs) for space in spaces())
+        self._all, self._returns, self._seeded = np.ones(self.num_envs, bool), np.zeros(self.num_envs), False
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        options = dict(options or {})
+        mask = np.asarray(options.pop("reset_mask", self._all))
+        if mask.dtype != bool or mask.shape != self._all.shape:
+            raise ValueError(
+                f"options['reset_mask'] must be {self.num_envs} bools, not {mask.dtype} {mask.shape}"
+            )
+        seeds = [None] * self.num_envs if seed is None else seed
+        if isinstance(seeds, int | np.integer):
+            super().reset(seed=int(seed))
+            seeds = range(int(seed), int(seed) + self.num_envs)
+        if len(seeds) != self.num_envs:
+            raise ValueError(f"seed must be one int, or one for each of the {self.num_envs} envs")
+        rng = [None] * self.num_envs
+        if seed is not None or not self._seeded:
+            wanted = (s is not None or not self._seeded for s in seeds)
+            rng = [
+                np.random.default_rng(s) if w and m else None
+                for s, w, m in zip(seeds, wanted, mask, strict=True)
+            ]
+        self._episodes.reset(rng, options, None if mask.all() else np.flatnonzero(mask))
+        self._seeded, self._returns[mask] = True, 0
+        return self._episodes.batch.observation, self._report(mask)[-1]
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        episodes, batch = self._episodes, self._episodes.batch
+        actions = checked_actions(actions, (self.num_envs, 2))
+        if len(ended := batch.rows[OUTCOME].nonzero()[0]):
+            if self.autoreset_mode == AutoresetMode.DISABLED:
+                raise gym.error.ResetNeeded(f"env {ended[0]} has ended: reset it with options['reset_mask']")
+            batch.rows[PLACE, ended], self._returns[ended] = episodes.draw(ended), 0
+        batch.step(actions)
+        if self._limit is not None:
+            batch.rows[OUTCOME, (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)] = (
+                Outcome.TIME_LIMIT
+            )
+        reward, outcome, info = self._report(self._all)
+        self._returns += reward
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
+            final = np.full(self.num_envs, None)
+            for env, observation in zip(ended, batch.observation[ended], strict=True):
+                final[env] = observation
+            last = with_masks({"final_obs": final, "final_info": _without_masks(info)}, outcome != 0)
+            batch.start(episodes.draw(ended), ended)
+            self._returns[ended], info = 0, {**self._report(self._all)[-1], **last}
+        return batch.observation, reward, *endings(outcome), info
+
+    def _report(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        batch = self._episodes.batch
+        rows = batch.rows[:PUBLIC].astype(np.float64)
+        outcome, scenario = rows[OUTCOME].astype(int), batch.pool.indices[rows[PLACE].astype(int)]
+        return rows[REWARD], outcome, with_masks(self._episodes.info(rows, outcome, scenario), mask)
+
+    def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
+        """The whole state of each of these envs. With `poses`, this makes the env its own reward source."""
+        return [self._episodes.batch.state(env) for env in indices]
+
+    def poses(self, envs: Any = None) -> SimulatorState:
+        """The state of all envs, without their logs, paths and traffic."""
+        batch = self._episodes.batch
+        (x, y, yaw, speed), outcome = batch.rows[POSE].astype(np.float64), batch.rows[OUTCOME]
+        origin = np.array(
+            [batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()]
+        )
+        now = (
+            batch.rows[TIMESTEP].astype(int),
+            outcome == Outcome.COLLISION,
+            outcome == Outcome.OFF_ROAD,
+            yaw,
+            speed,
+        )
+        return SimulatorState(
+            np.column_stack([x, y]), self._all, np.zeros((1, 2)), np.zeros(1, bool), None, origin, *now
+        )
+
+    @property
+    def simulator_state(self) -> SimulatorState:
+        """The whole state of all envs, padded to common sizes. It is built on each call."""
+        return SimulatorState.stack(self.starts(self, np.arange(self.num_envs)))
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        batch, frames = self._episodes.batch, []
+        for env, row in enumerate(batch.rows.T.tolist()):
+            now = drawing.Moment(
+                int(row[TIMESTEP]), np.array([trace_step(row)]), self._returns[env], int(row[OUTCOME])
+            )
+            frames.append(np.asarray(drawing.frame(batch.scenario(env), now, self._paid)))
+        return tuple(frames)
+
+
+class RouteDriveVectorEnv(DriveVectorEnv):
+    """Many `RouteDriveEnv`s in one compiled step."""
+
+    _paid = True
+
+
+def _without_masks(info: dict[str, Any]) -> dict[str, Any]:
+    return {k: _without_masks(v) if isinstance(v, dict) else v for k, v in info.items() if k[0] != "_"}

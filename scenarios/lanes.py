@@ -1,0 +1,211 @@
+"""The lane graph that every source becomes: lanes cut into short edges, with lane changes between them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import cKDTree
+
+from routegym.geometry import arc_lengths, interpolate, norm, ranges, to_frame
+from routegym.scenarios.scenario import Unusable
+
+NODE_SPACING_M = 2.0
+MAX_LANES_M = 500_000.0  # of all lanes in one map together
+MAX_HALF_WIDTH_M = 25.0
+_MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
+_MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
+_SAME_LANE_M = 1.5  # centre lines closer than this overlap, as at a fork
+_PARALLEL_COS = 0.94  # 20 degrees
+_LANE_CHANGE_NODES = 5
+_LANE_CHANGE_COST_M = 5.0
+
+
+class Lane(NamedTuple):
+    """A lane as a source gives it. Neighbours are found from the geometry, so it lists none."""
+
+    centre: np.ndarray  # (n, 2), in the direction of travel
+    half_width: float | np.ndarray  # one value, or one for each point
+    successors: Sequence[int] = ()  # indices into the list of lanes
+    routable: bool = True  # false for road that cars may touch but not follow, such as a bike lane
+
+    @classmethod
+    def between(
+        cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int], routable: bool
+    ) -> "Lane":
+        """The lane between two boundaries. Their points pair up in order or, if the counts differ, by share."""
+        if len(left) != len(right):
+            shares = [arc / max(arc[-1], 1e-9) for arc in map(arc_lengths, (left, right))]
+            at = np.union1d(*shares)
+            left, right = interpolate(at, shares[0], left), interpolate(at, shares[1], right)
+        return cls((left + right) / 2, norm(left - right) / 2, successors, routable)
+
+
+class LaneGraph:
+    """Nodes along each lane's centre line, numbered lane by lane, and directed edges between them."""
+
+    def __init__(self, lanes: Sequence[Lane]):
+        self._place_nodes(lanes)
+        self.tree = cKDTree(self.xy, balanced_tree=False)
+        self._join_lanes(lanes)
+        self._pair_nodes()
+        self._add_edges()
+
+    def _place_nodes(self, lanes: Sequence[Lane]) -> None:
+        if not lanes:
+            raise Unusable("the map has no lanes")
+        sizes = np.array([len(lane.centre) for lane in lanes])
+        rows = np.empty((sizes.sum(), 3))
+        for lane, end in zip(lanes, np.cumsum(sizes), strict=True):
+            rows[end - len(lane.centre) : end, :2] = lane.centre
+            rows[end - len(lane.centre) : end, 2] = lane.half_width
+        if not np.isfinite(rows).all():
+            raise Unusable("a lane has a coordinate that is not finite")
+        arc = arc_lengths(rows)
+        begin, end = arc[np.cumsum(sizes) - sizes], arc[np.cumsum(sizes) - 1]
+        if (end - begin).sum() > MAX_LANES_M or rows[:, 2].max() > MAX_HALF_WIDTH_M:
+            raise Unusable(
+                f"the map is over the limit of {MAX_LANES_M / 1000:.0f} km of lanes, "
+                f"each at most {2 * MAX_HALF_WIDTH_M:.0f} m wide"
+            )
+        counts = np.ceil((end - begin) / NODE_SPACING_M).astype(int) + 1
+        self.lane, place = ranges(counts)
+        self.first, self.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
+        at = begin[self.lane] + place * ((end - begin) / np.maximum(counts - 1, 1))[self.lane]
+        nodes = interpolate(at, arc, rows)
+        self.xy, self.half_width = nodes[:, :2], nodes[:, 2]
+        index = np.arange(len(at))
+        step = self.xy[np.minimum(index + 1, self.last[self.lane])]
+        step = step - self.xy[np.maximum(index - 1, self.first[self.lane])]
+        self.direction = step / np.maximum(norm(step), 1e-9)[:, None]
+        self.routable = np.array([lane.routable for lane in lanes])[self.lane]
+
+    def _join_lanes(self, lanes: Sequence[Lane]) -> None:
+        """Edges along lanes and into their successors, and the straightest way on from each node."""
+        joins = np.array([(a, b) for a, lane in enumerate(lanes) for b in set(lane.successors)], int)
+        before, after = joins.reshape(-1, 2).T
+        tail, head = self.last[before], self.first[after]
+        for _ in range(3):  # lanes can overlap at a join: enter the successor where it is ahead
+            ahead = ((self.xy[head] - self.xy[tail]) * self.direction[tail]).sum(axis=1)
+            head = np.minimum(head + (ahead < -0.1), self.last[after])
+        sound = (norm(self.xy[head] - self.xy[tail]) <= _MAX_JOIN_M) & (head != tail)
+        sound &= (self.direction[tail] * self.direction[head]).sum(axis=1) > -0.5
+        tail, head = tail[sound], head[sound]
+        self.joins = np.stack([tail, head])
+
+        node = np.arange(len(self.xy))
+        self.next = np.minimum(node + 1, self.last[self.lane])
+        self.previous = np.maximum(node - 1, self.first[self.lane])
+        inside = node[self.next != node]
+        self.along = np.concat([[inside, inside + 1], self.joins], axis=1)
+        self.along = self.along[:, self.routable[self.along].all(axis=0)]
+        tail, head = self.joins[:, self.routable[self.joins].all(axis=0)]
+        for pointer, near, far in (
+            (self.next, (tail, head), np.minimum(head + 8, self.last[self.lane[head]])),
+            (self.previous, (head, tail), np.maximum(tail - 8, self.first[self.lane[tail]])),
+        ):
+            order = (self.direction[near[0]] * self.direction[far]).sum(axis=1).argsort(kind="stable")
+            pointer[near[0][order]] = near[1][order]  # the straightest is written last
+
+    def _pair_nodes(self) -> None:
+        """Nodes abreast of each other on touching lanes, as rows of (from, to)."""
+        widest = min(2 * self.half_width.max(), 9.0) + _MAX_GAP_M
+        a, b = self.tree.query_pairs(np.hypot(widest, NODE_SPACING_M / 2), output_type="ndarray").T
+        (x, y), (cos, sin) = self.xy.T, self.direction.T
+        agree = cos[a] * cos[b] + sin[a] * sin[b]
+        keep = (abs(agree) > _PARALLEL_COS) & self.routable[a] & self.routable[b]
+        keep &= (self.lane[a] != self.lane[b]) | (abs(a - b) > 5)
+        a, b, sign = a[keep], b[keep], np.sign(agree[keep])
+        mean = (cos[a] + sign * cos[b]) / 2, (sin[a] + sign * sin[b]) / 2
+        ahead, left = to_frame(x[b] - x[a], y[b] - y[a], *mean)
+        touch = abs(left) <= self.half_width[a] + self.half_width[b] + _MAX_GAP_M
+        keep = touch & (abs(ahead) <= 0.55 * NODE_SPACING_M)
+        pairs, left, same = np.stack([a, b])[:, keep], left[keep], sign[keep] > 0
+        self.left = np.concat(
+            [pairs[:, same & (left >= _SAME_LANE_M)], pairs[::-1, same & (left <= -_SAME_LANE_M)]], axis=1
+        )
+        self.overlapping, self.oncoming = (
+            np.concat([found, found[::-1]], axis=1)
+            for found in (pairs[:, same & (abs(left) < _SAME_LANE_M)], pairs[:, ~same])
+        )
+
+    def _add_edges(self) -> None:
+        tail, via = np.concat([self.left, self.left[::-1], self.overlapping], axis=1)
+        head = via
+        for _ in range(_LANE_CHANGE_NODES):
+            head = self.next[head]
+        chord = self.xy[head] - self.xy[tail]
+        forward = (chord * self.direction[tail]).sum(axis=1) > 0.5 * norm(chord)
+        changes = np.stack([tail, head, via])[:, forward]
+        edges = np.concat([np.concat([self.along, self.along[1:]]), changes], axis=1)
+        self._keys, kept = np.unique(edges[0] * len(self.xy) + edges[1], return_index=True)
+        self.tail, self.head, self._via = edges[:, kept]
+        self.changes_lane = kept >= self.along.shape[1]
+        self.length = norm(self.xy[self.head] - self.xy[self.tail]) + _LANE_CHANGE_COST_M * self.changes_lane
+
+    def cheapest(
+        self, costs: np.ndarray, sources: np.ndarray, source_costs: Sequence[float] | np.ndarray,
+        targets: np.ndarray, target_costs: float | np.ndarray = 0.0,
+    ) -> np.ndarray | None:  # fmt: skip
+        """The nodes of the cheapest way from any source to any target. Edges of infinite cost are closed."""
+        count, used = len(self.xy), np.flatnonzero(costs < np.inf)
+        rows = np.append(self.tail[used].searchsorted(np.arange(count + 1)), len(used) + len(sources))
+        data = np.concat([costs[used], source_costs]) + 1e-6
+        columns = np.concat([self.head[used], sources])
+        graph = csr_array(
+            (data, columns.astype(np.int32), rows.astype(np.int32)), shape=(count + 1, count + 1)
+        )
+        total, before = dijkstra(graph, indices=count, return_predecessors=True)
+        total = total[targets] + target_costs
+        if not len(total) or total.min() == np.inf:
+            return None
+        nodes = [int(targets[total.argmin()])]
+        while (node := before.item(nodes[-1])) != count:
+            nodes.append(node)
+        return np.array(nodes[::-1])
+
+    def swept(self, nodes: np.ndarray) -> np.ndarray:
+        """The nodes of a way through the graph, and those that its lane changes pass on the new lane."""
+        via = self._via[self._keys.searchsorted(nodes[:-1] * len(self.xy) + nodes[1:])]
+        via, parts = via[via != nodes[1:]], [nodes]
+        for _ in range(_LANE_CHANGE_NODES):
+            parts.append(via)
+            via = self.next[via]
+        return np.concat(parts)
+
+    def mask(self, nodes: np.ndarray | Sequence[int]) -> np.ndarray:
+        """True at `nodes`."""
+        mask = np.zeros(len(self.xy), bool)
+        mask[nodes] = True
+        return mask
+
+    def spread(self, mask: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """The nodes that `pairs` leads to from those in `mask`."""
+        return self.mask(pairs[1][mask[pairs[0]]])
+
+    def abreast(self, mask: np.ndarray) -> np.ndarray:
+        """`mask` and the nodes beside it on same-direction lanes, however many lanes across."""
+        whole = mask.copy()
+        for pairs in (self.left, self.left[::-1]):
+            side = edge = mask
+            while (edge := self.spread(edge, pairs) & ~side).any():
+                side = side | edge
+            whole |= side
+        return whole
+
+    def walk(self, node: int, metres: float, backwards: bool = False) -> list[int]:
+        """The nodes after `node`, or before it, taking the straightest way, until `metres` or a dead end."""
+        pointer, nodes = self.previous if backwards else self.next, [int(node)]
+        while metres > 0 and len(nodes) <= len(pointer) and (node := pointer.item(nodes[-1])) != nodes[-1]:
+            dx, dy = (self.xy[node] - self.xy[nodes[-1]]).tolist()
+            metres -= (dx * dx + dy * dy) ** 0.5
+            nodes.append(node)
+        return nodes[1:]
+
+    def near(self, xy: np.ndarray, radius: float, yaw: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The routable nodes within `radius` that run roughly along `yaw`, and how badly each fits."""
+        nodes = np.array(self.tree.query_ball_point(xy, radius, return_sorted=True), int)
+        agree = np.ones(len(nodes)) if yaw is None else self.direction[nodes] @ [np.cos(yaw), np.sin(yaw)]
+        fits = self.routable[nodes] & (agree > 0.1)
+        return nodes[fits], (norm(self.xy[nodes] - xy) ** 2 + 10 * (1 - agree))[fits]

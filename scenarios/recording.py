@@ -1,0 +1,41 @@
+"""What a reader makes of a file, in map coordinates and at the file's own rate."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from routegym.scenarios.lanes import Lane
+
+
+class Track(NamedTuple):
+    """One road user. A track with one state and no `times` stands still for the whole recording."""
+
+    name: str
+    times: np.ndarray | None  # (n,) seconds from the recording's start
+    xy: np.ndarray  # (n, 2)
+    yaw: np.ndarray  # (n,); NaN where unknown
+    velocity: np.ndarray  # (n, 2); NaN where unknown
+    size: tuple[float, float]  # length and width
+    is_vehicle: bool  # whether it is a recorded motor vehicle, whose drive can become a scenario
+
+
+class Task(NamedTuple):
+    """A start and a goal with no recorded drive. With no goal at all, the task is to follow the lane."""
+
+    name: str
+    time: float
+    pose: np.ndarray  # x, y, yaw and speed
+    duration: float  # the time allowed, in seconds
+    goal_areas: Sequence[tuple[np.ndarray, float]] = ()  # centres and radii
+    goal_lanes: Sequence[int] = ()
+
+
+class Recording(NamedTuple):
+    """A map, its road users, and its own tasks: planning problems, or the index of the recording car's track."""
+
+    name: str
+    group: str  # files cut from one recording share this
+    lanes: Sequence[Lane]
+    tracks: Sequence[Track]
+    tasks: Sequence[Task | int] = ()

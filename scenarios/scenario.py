@@ -1,0 +1,91 @@
+"""A scenario: one driving task in a scene, whatever its source."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from routegym.state import Paths, RoadUsers
+
+STEP_S = 0.1  # the simulator's step
+PATH_SPACING_M = 2.5  # even spacing lets the simulator find a point from its arc length with no search
+CAR_SIZE_M = (4.5, 1.9)  # length and width, where a source gives none
+MAX_PATHS = 16
+MAX_CROWD = 4096  # road users at one step
+
+STEP, USER, X, Y, YAW, VX, VY, LENGTH, WIDTH = range(9)
+"""The columns of `Scene.traffic`."""
+
+
+class Unusable(ValueError):
+    """Something that was read cannot become a scenario. The message is the reason."""
+
+
+class Skipped(NamedTuple):
+    """A file, or a task or vehicle in one, that gave no scenario."""
+
+    source: str
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scene:
+    """A road and its traffic, shared by the scenarios made from it. Coordinates are relative to `origin`."""
+
+    recording: str  # scenes of one recording stay on one side of a split
+    origin: np.ndarray  # (2,) float64, in map coordinates
+    road: np.ndarray  # (pieces, 6): x, y and half-width at both ends of each piece of lane
+    traffic: np.ndarray  # (rows, 9): one row for each road user at each step, in order of step
+
+    @property
+    def steps(self) -> int:
+        """How long the recording is. Whoever is in its last step then carries on at the same velocity."""
+        return int(self.traffic[-1, STEP]) + 1 if len(self.traffic) else 1
+
+    @property
+    def crowd(self) -> int:
+        """The most road users at any one step."""
+        return int(np.bincount(self.traffic[:, STEP].astype(int), minlength=1).max())
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scenario:
+    """A start, a route and a goal in a scene. Arrays are float32, and relative to `origin`."""
+
+    name: str
+    scene: Scene
+    sdc_user: int  # the road user of the scene whose place the SDC takes, or -1
+    size: tuple[float, float]  # the SDC's length and width
+    first_step: int  # the scene's step at which the episode starts
+    time_limit: int  # in steps
+    log: np.ndarray  # (steps, 4): the SDC's logged x, y, yaw and speed
+    on_route: tuple[np.ndarray, ...]  # polylines (n, 2), with points `PATH_SPACING_M` apart
+    off_route: tuple[np.ndarray, ...]
+    span: np.ndarray  # (on-route paths, 2): the arc lengths of the start and of the goal
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.name}>"
+
+    @property
+    def origin(self) -> np.ndarray:
+        """Add this to a position to get map coordinates."""
+        return self.scene.origin
+
+    @property
+    def sdc_paths(self) -> Paths:
+        """The on-route and off-route paths."""
+        paths = Paths.from_polylines(self.on_route, self.off_route)
+        x, y = (
+            np.where(paths.valid, v + o, 0) for v, o in zip((paths.x, paths.y), paths.origin, strict=True)
+        )
+        arc = np.where(paths.on_route[:, None], np.arange(x.shape[1]) * PATH_SPACING_M, paths.arc_length)
+        return paths._replace(x=x, y=y, arc_length=arc, origin=self.origin)
+
+    def others(self, timestep: int) -> RoadUsers:
+        """The other road users, `timestep` steps into the episode."""
+        traffic, step = self.scene.traffic, self.first_step + timestep
+        shown = min(step, self.scene.steps - 1)
+        rows = traffic[slice(*traffic[:, STEP].searchsorted(np.float32([shown, shown + 1])))]
+        rows = rows[rows[:, USER] != self.sdc_user]
+        xy = rows[:, X : Y + 1] + rows[:, VX : VY + 1] * ((step - shown) * STEP_S)
+        return RoadUsers(xy, rows[:, YAW], rows[:, LENGTH:], np.ones(len(rows), bool))

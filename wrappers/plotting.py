@@ -1,0 +1,67 @@
+"""One picture that shows why an episode of any wrapped env went as it did."""
+
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from routegym import checks
+from routegym.wrappers.reward import Outcome, RewardTerms
+
+_MARGIN_M = 25.0
+
+
+def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any:
+    """Draw the present or just-ended episode: its paths, the track driven, and each reward term over time.
+
+    `env` is wrapped in `RouteReward`, or is `RouteDrive-v0`. Returns the Matplotlib figure, and saves it to `out`
+    if that is given. Needs the `plot` extra.
+    """
+    if not isinstance(env, gym.Env) or not env.has_wrapper_attr("trace"):
+        raise TypeError("plot_episode takes one env that is wrapped in RouteReward, or RouteDrive-v0")
+    trace = env.get_wrapper_attr("trace")
+    if trace is None:
+        raise gym.error.ResetNeeded("call reset() and drive an episode before plot_episode()")
+    state = trace.first_state.map_fields(lambda array, _: np.asarray(array))
+    steps = np.array([(*state.xy, *[0.0] * 8), *trace.steps])
+    track, goal = steps[:, :2] + state.origin, state.log_xy[state.log_valid][-1] + state.origin
+
+    figure = checks.extra("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
+    axes = figure.subplot_mosaic(
+        [["map", "terms"], ["map", "distance"]], height_ratios=[2, 1], width_ratios=[3, 2]
+    )
+    plan = axes["map"]
+    for on_route, label, colour in ((False, "off route", "tab:red"), (True, "on route", "tab:green")):
+        for i, line in enumerate(state.sdc_paths.polylines(on_route)):
+            plan.plot(
+                *(line[:, :2] + state.origin).T, color=colour, lw=3, alpha=0.4, label=None if i else label
+            )
+    plan.plot(*track.T, ".-", color="tab:blue", lw=1, ms=3, label="driven")
+    plan.plot(*track[0], "o", color="tab:blue", label="start")
+    plan.plot(*goal, "*", color="gold", mec="black", ms=16, label="goal")
+    plan.plot(*track[-1], "X", color="black", label="end")
+    shown = np.concat([track, state.log_xy[state.log_valid] + state.origin])
+    low, high = shown.min(axis=0) - _MARGIN_M, shown.max(axis=0) + _MARGIN_M
+    plan.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x (m)", ylabel="y (m)")
+    if high[0] - low[0] < 6 * (
+        high[1] - low[1]
+    ):  # a long straight road is stretched, or its lanes would merge
+        plan.set_aspect("equal")
+    plan.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=6, frameon=False)
+
+    for name, term in zip(RewardTerms._fields, steps[:, 5:].T, strict=True):
+        axes["terms"].plot(term.cumsum(), label=f"{name} {term.sum():+.2f}")
+    axes["terms"].set(ylabel="reward so far")
+    axes["terms"].legend()
+    axes["distance"].plot(steps[:, 4], color="tab:red")
+    axes["distance"].set(
+        xlabel="step", ylabel="off-route metric (m)", ylim=(-0.2, max(1, 1.1 * steps[:, 4].max()))
+    )
+    total, name = steps[:, 5:].sum(), Outcome(trace.outcome).name
+    figure.suptitle(
+        f"{name} after {len(trace.steps)} steps: progress {steps[-1, 3]:.0%}, return {total:+.2f}"
+    )
+    if out is not None:
+        figure.savefig(out)
+    return figure

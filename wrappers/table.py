@@ -1,0 +1,164 @@
+"""Routes laid out for NumPy, so that a step touches only the segments within the car's reach."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from routegym.arrays import Array, pick
+from routegym.geometry import norm, project
+from routegym.metrics.route import PARKED_M
+from routegym.span import route_span
+from routegym.state import SimulatorState
+from routegym.wrappers.reward import Progress, RewardConfig
+from routegym.wrappers.tracking import Feet, pass_cost, track
+
+_MIN_SPACING_M = 0.1  # closer points are thinned out, which bounds the segments within reach
+_ONE_PASS_M = 20.0  # a search radius so short that no road laps itself within it
+_NOWHERE = np.array([[1e15, 1e15, 0.0], [2e15, 1e15, 1.0]])
+
+
+def _thinned(line: np.ndarray) -> np.ndarray:
+    arc = line[:, 2]
+    first_in_bin = np.diff(np.floor(arc / _MIN_SPACING_M + 1e-6), prepend=-np.inf) > 0
+    gap = np.diff(arc, append=np.inf)
+    line = line[first_in_bin | (gap > _MIN_SPACING_M)]
+    return line[np.diff(line[:, 2], prepend=-np.inf) > 0]
+
+
+def _usable(lines: list[np.ndarray]) -> list[np.ndarray]:
+    if not all(np.isfinite(line).all() for line in lines):
+        raise ValueError("no usable route: a valid point of sdc_paths is not finite")
+    return [_thinned(line) for line in lines]
+
+
+def _segments(line: np.ndarray) -> np.ndarray:
+    """Rows of x, y, arc length and their steps to the next point."""
+    line = line if len(line) > 1 else line[[0, 0]]
+    return np.concat([line[:-1], line[1:] - line[:-1]], axis=1).T
+
+
+class RouteTable(NamedTuple):
+    """One route or a batch of them; see `Route`. All their segments lie end to end in `segments`."""
+
+    segments: np.ndarray  # (6, segments)
+    keys: np.ndarray  # (segments,): arc length plus its path's base, which makes it sorted throughout
+    base: np.ndarray  # (..., paths)
+    first: np.ndarray  # (..., paths): each path's first and last segment
+    last: np.ndarray
+    off_first: np.ndarray  # (..., 1): the same for all off-route paths together
+    off_last: np.ndarray
+    start: np.ndarray
+    goal: np.ndarray
+    ends: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+    @classmethod
+    def _of(cls, state: SimulatorState, xy: np.ndarray, max_distance: float) -> "RouteTable":
+        if state.sdc_paths is None:
+            raise ValueError("no usable route: the state's sdc_paths is None")
+        lines = [line for line in _usable(state.sdc_paths.polylines(on_route=True)) if len(line) > 1]
+        if not lines:
+            raise ValueError("no usable route: no on-route path has two distinct valid points")
+        log = np.asarray(state.log_xy, np.float64)[np.asarray(state.log_valid, bool)]
+        if not len(log):
+            raise ValueError("no usable route: the log has no valid position, so there is no goal")
+        # A car that starts partway along its log, as after a warm-up, is paid from where it is.
+        gaps = norm(log[:-1] - xy)
+        passed = int((gaps <= gaps.min() + PARKED_M).argmax()) if len(gaps) else -1
+        log = np.concat([[xy], log[passed + 1 :]])
+        off_route = _usable(state.sdc_paths.polylines(on_route=False)) or [_NOWHERE]
+        segments = np.ascontiguousarray(np.concat([_segments(line) for line in lines + off_route], axis=1))
+        counts = np.array([len(line) - 1 for line in lines])
+        last = np.cumsum(counts) - 1
+        begins, ends = (np.array([line[i] for line in lines]) for i in (0, -1))
+        tops = np.cumsum(ends[:, 2] - begins[:, 2] + 1)
+        base = tops - ends[:, 2]
+        keys = np.full(segments.shape[1], tops[-1] + 1)
+        keys[: last[-1] + 1] = segments[2, : last[-1] + 1] + np.repeat(base, counts)
+        off = last[-1:] + 1, np.array([len(keys) - 1])
+        span = route_span(lines, log, max_distance)
+        return cls(segments, keys, base, last - counts + 1, last, *off, *span, tuple(ends.T))
+
+    @classmethod
+    def stack(cls, tables: list["RouteTable"]) -> "RouteTable":
+        """Unbatched routes as one batch."""
+        counts = np.array([len(table.start) for table in tables])
+        column = np.arange(counts.max())
+        rows = (np.cumsum(counts) - counts)[:, None] + np.where(column < counts[:, None], column, 0)
+        sizes, tops = np.array([(len(table.keys), table.keys[-1]) for table in tables]).T
+        shift, lift = (np.cumsum(sizes) - sizes).astype(int)[:, None], (np.cumsum(tops) - tops)[:, None]
+        segments, keys, base, first, last, off_first, off_last, start, goal, ends = (
+            np.concat(column, axis=-1) for column in zip(*tables, strict=True)
+        )
+        keys += np.repeat(lift[:, 0], sizes.astype(int))
+        on = base[rows] + lift, first[rows] + shift, last[rows] + shift
+        off = off_first[:, None] + shift, off_last[:, None] + shift
+        return cls(segments, keys, *on, *off, start[rows], goal[rows], tuple(ends[:, rows]))
+
+    @classmethod
+    def begin(cls, state: SimulatorState, config: RewardConfig, xy: Array) -> tuple["RouteTable", Progress]:
+        """The route and the memory of an episode that starts at `xy`. Raises if it cannot be driven."""
+        if state.shape:
+            raise ValueError(f"expected the state of one env, not a batch of shape {state.shape}")
+        if not state.valid:
+            raise ValueError("the car's position is not valid at reset")
+        route = cls._of(state, np.array(xy), config.max_distance)
+        cursor = np.clip(route.start, route.segments[2, route.first], route.ends[2])
+        fix = track(route, cursor, xy, xy, config.max_distance)
+        if config.off_route_metric.value(fix.distance, route.to_off_route(*xy, np.True_)):
+            why = f"the car starts off route, {fix.distance:.1f} m from it"
+            if fix.distance > config.max_distance:
+                raise ValueError(f"{why} (max_distance is {config.max_distance:g})")
+            raise ValueError(f"{why} and closer to an off-route path")
+        if (left := route.goal[fix.path] - fix.arc) <= max(config.goal_tolerance, PARKED_M):
+            raise ValueError(f"the car is already at the goal, which is {left:.1f} m ahead along the route")
+        return route, Progress(fix.cursor, np.float64(0), np.float64(0), np.float64(0))
+
+    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
+        x, y, radius = x[..., None], y[..., None], radius[..., None]
+        low, high = cursor - radius, cursor + radius
+        first, last = self._segment_at(low), self._segment_at(high)
+        tie = (cursor, radius) if radius.max() > _ONE_PASS_M else None
+        feet = self._search(x, y, first, last, (low, high), tie)
+        if anywhere is not None and anywhere.any():
+            rows = anywhere
+            tie = cursor[rows], radius[rows]
+            whole = self._search(x[rows], y[rows], self.first[rows], self.last[rows], None, tie)
+            for field, found in zip(feet, whole, strict=True):
+                field[rows] = found
+        return feet
+
+    def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
+        if not needed.any():
+            return np.inf
+        distance = np.full(needed.shape, np.inf)
+        at = x[needed][..., None], y[needed][..., None], self.off_first[needed], self.off_last[needed]
+        distance[needed] = self._search(*at, None, None).distance[..., 0]
+        return distance[()]
+
+    def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
+        x, y, begin, dx, dy, length = self.segments[:, self._segment_at(arc, path)]
+        share = (arc - begin) / length
+        return x + share * dx, y + share * dy
+
+    def _segment_at(self, arc: Array, path: Array | None = None) -> Array:
+        base, first, last = self.base, self.first, self.last
+        if path is not None:
+            base, first, last = (pick(field, path)[..., None] for field in (base, first, last))
+        return np.minimum(np.maximum(self.keys.searchsorted(arc + base) - 1, first), last)
+
+    def _search(
+        self, x: Array, y: Array, first: Array, last: Array, window: Array | None, tie: Array | None
+    ) -> Feet:
+        index = np.minimum(first[..., None] + np.arange((last - first).max() + 1), last[..., None])
+        x0, y0, begin, dx, dy, length = self.segments.take(index, axis=1)
+        x, y, low, high = x[..., None] - x0, y[..., None] - y0, 0, 1
+        if window is not None:
+            low = np.maximum((window[0][..., None] - begin) / length, 0)
+            high = np.minimum((window[1][..., None] - begin) / length, 1)
+        share, squared = project(x, y, dx, dy, low, high)
+        arc = begin + share * length
+        cost = squared if tie is None else pass_cost(squared, arc, tie[0][..., None], tie[1][..., None])
+        best = cost.argmin(axis=-1) + np.arange(0, index.size, index.shape[-1]).reshape(first.shape)
+        side = (dx * y - dy * x).take(best)
+        distance = np.sqrt(squared.take(best))
+        return Feet(distance, arc.take(best), np.copysign(distance, side))

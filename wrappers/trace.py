@@ -1,0 +1,16 @@
+"""The record of one episode that pictures are drawn from."""
+
+import dataclasses
+
+from routegym.state import SimulatorState
+from routegym.wrappers.reward import Outcome
+
+
+@dataclasses.dataclass
+class Trace:
+    """An episode so far. Positions are relative to the first state's origin."""
+
+    first_state: SimulatorState
+    steps: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
+    """For each step: x, y, yaw (NaN if unknown), route progress, the off-route metric, and the `RewardTerms`."""
+    outcome: int = Outcome.RUNNING
