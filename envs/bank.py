@@ -16,6 +16,7 @@ from routegym.wrappers import RewardConfig
 
 CHUNK = 16  # pieces of road or of off-route path looked at in one go
 NEIGHBOURS = 8
+_MAX_USERS_AT_ONCE = 64  # only the envs in a denser scene pay for the rest
 _BUILD_AT_ONCE = 64  # scenarios whose temporaries fit the cache
 
 
@@ -89,7 +90,8 @@ class Layout(NamedTuple):
         summary, config = scenarios.summary(), config or RewardConfig()
         radius = reach(max_step, max(config.max_distance, MAX_DISTANCE_M))
         window = min(math.ceil(2 * radius / PATH_SPACING_M) + 1, max(int(summary.route.max()), 16))
-        users = NEIGHBOURS * max(math.ceil(np.percentile(summary.crowd, 90, method="lower") / NEIGHBOURS), 1)
+        usual = np.clip(np.percentile(summary.crowd, 90, method="lower"), 1, _MAX_USERS_AT_ONCE)
+        users = NEIGHBOURS * math.ceil(usual / NEIGHBOURS)
         branch_radius = max(config.max_distance - config.max_relative_distance, 0)
         return cls(int(summary.paths.max()), window, users, bool(summary.crowd.max() > users), branch_radius)
 

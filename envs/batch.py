@@ -1,10 +1,11 @@
 """A batch of episodes behind NumPy arrays: the one engine of the Gymnasium envs and of `evaluate`.
 
 A small batch is bound by the cost of each array passed to XLA, so state and results travel as one float32
-matrix with a column for each env.
+matrix with a column for each env. It runs on the CPU, where those arrays are, and leaves any GPU to the learner.
 """
 
 import functools
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,10 +15,11 @@ import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
+from routegym.envs import cpu
 from routegym.envs.bank import NEIGHBOURS
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
-from routegym.envs.simulator import EnvState, Simulator
+from routegym.envs.simulator import EnvState, Simulator, to_device
 from routegym.envs.vehicle import Pose, drive
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
@@ -26,11 +28,10 @@ from routegym.wrappers.reward import Outcome, Progress
 # The matrix's rows. CONTROL takes an action in its first two or, to replay a log, a whole pose.
 CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)
 REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, _FRONTIER, _SKIPPED, PUBLIC = range(13, 22)
-_MIN_SHARE = 128  # envs that are worth a thread's hand-over
-_MAX_SHARE = 1024  # envs whose temporaries stay in a core's cache
+_MIN_SHARE = 96  # envs that are worth a thread's hand-over
+_BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
     """Move each running episode, and start each other one anew in the scenario at its `PLACE`."""
     simulator, (layout, _), replay = Simulator.tree_unflatten(static[0], arrays), *static
@@ -57,8 +58,20 @@ def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
 
 
 @functools.cache
-def _threads() -> tuple[int, ThreadPoolExecutor]:
-    return checks.cores(), ThreadPoolExecutor(checks.cores(), "routegym")
+def _compiled(static: Any, block: int) -> Any:
+    """`_step` on `block` envs at a time, with both its results in one flat array."""
+
+    def step(arrays: Any, rows: Array) -> Array:
+        blocks = rows.reshape(len(rows), -1, block).swapaxes(0, 1)
+        rows, observation = jax.lax.map(functools.partial(_step, static, arrays), blocks)
+        return jnp.concat([rows.swapaxes(0, 1).ravel(), observation.ravel()])
+
+    return cpu.one_kernel(step)
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(checks.cores(), "routegym")
 
 
 class Batch:
@@ -79,11 +92,11 @@ class Batch:
         if envs is None:
             self.rows, self.observation = self._first_steps(places)
             return
-        if self._starts is None or self._starts[0] is not self.pool.simulator:
+        if self._starts is None or self._starts[0] is not self.pool.on_host:
             drawn = self.pool.first + np.arange(self.pool.count)
             blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
             rows, observations = zip(*map(self._first_steps, blocks), strict=True)
-            self._starts = self.pool.simulator, np.concat(rows, axis=1), np.concat(observations)
+            self._starts = self.pool.on_host, np.concat(rows, axis=1), np.concat(observations)
         self.rows, self.observation = self.rows.copy(), self.observation.copy()
         self.rows[:, envs] = self._starts[1][:, places - self.pool.first]
         self.observation[envs] = self._starts[2][places - self.pool.first]
@@ -94,40 +107,45 @@ class Batch:
         self.rows, self.observation = self._run(self.rows)
 
     def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.zeros((PUBLIC + NEIGHBOURS + 2 * self.pool.simulator.layout.paths, self.count), np.float32)
+        rows = np.zeros((PUBLIC + NEIGHBOURS + 2 * self.pool.on_host.layout.paths, self.count), np.float32)
         rows[PLACE], rows[OUTCOME] = places, Outcome.ENV_ENDED
         return self._run(rows)
 
     def _run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._simulator is not self.pool.simulator:
+        if self._simulator is not self.pool.on_host:
             self._prepare()
         if len(self._shares) == 1:
-            new_rows, observation = self._call(rows)
-            return np.array(new_rows), np.array(observation)
+            return self._run_share(rows, np.array)
         results = np.empty_like(rows), np.empty_like(self.observation)
 
-        def work(shares: list[slice]) -> None:
-            for envs in shares:
-                results[0][:, envs], results[1][envs] = self._call(np.ascontiguousarray(rows[:, envs]))
+        def work(envs: slice) -> None:
+            results[0][:, envs], results[1][envs] = self._run_share(rows[:, envs], np.asarray)
 
-        cores, threads = _threads()
-        jobs = [threads.submit(work, self._shares[i::cores]) for i in range(1, min(cores, len(self._shares)))]
-        work(self._shares[::cores])
+        jobs = [_threads().submit(work, envs) for envs in self._shares[1:]]
+        work(self._shares[0])
         for job in jobs:
             job.result()
         return results
 
+    def _run_share(self, rows: np.ndarray, to_numpy: Any) -> tuple[np.ndarray, np.ndarray]:
+        count, size = rows.shape[1], self._size
+        flat = to_numpy(
+            self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip"))
+        )
+        split = len(rows) * size
+        return flat[:split].reshape(-1, size)[:, :count], flat[split:].reshape(size, -1)[:count]
+
     def _prepare(self) -> None:
-        """Split the batch evenly between the CPU's cores, which XLA does not do for many small operations."""
-        self._simulator = self.pool.simulator
-        arrays, static = self._simulator.tree_flatten()
-        self._call = functools.partial(_step, (static, self._replay), arrays)
-        shares = 1
-        if jax.default_backend() == "cpu":
-            cores = max(min(_threads()[0], self.count // _MIN_SHARE), 1)
-            shares = cores * -(-self.count // (cores * _MAX_SHARE))
-        size = -(-self.count // shares)  # the last share overlaps its neighbour rather than compile again
-        self._shares = [slice(b := min(i * size, self.count - size), b + size) for i in range(shares)]
+        """Split the batch evenly between the CPU's cores, in whole blocks."""
+        arrays, static = self.pool.on_host.tree_flatten()
+        share = math.ceil(self.count / max(min(checks.cores(), self.count // _MIN_SHARE), 1))
+        block = math.ceil(share / math.ceil(share / _BLOCK))
+        self._size = block * math.ceil(share / block)
+        self._call = functools.partial(
+            _compiled((static, self._replay), block), to_device(arrays, cpu.device)
+        )
+        self._simulator = self.pool.on_host
+        self._shares = [slice(begin, begin + self._size) for begin in range(0, self.count, self._size)]
 
     def scenario(self, env: int) -> Scenario:
         return self.pool.scenario(int(self.rows[PLACE, env]))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from routegym.geometry import directions, interpolate, to_frame
 from routegym.scenarios import Scenario
@@ -156,6 +156,17 @@ def overview(scenario: Scenario, now: Moment) -> Image.Image:
     return _captioned(canvas.finished(), scenario, now, paid=True)
 
 
+def _palette() -> Image.Image:
+    """Our colours, and the blends that their edges make on the road and on the caption bars."""
+    colours = np.array(
+        [ImageColor.getrgb(c) for c in (ROAD, INK, GRASS, MARKING, TRACK, "white", *_LEGEND.values())]
+    )
+    share = np.linspace(0, 1, 5)[:, None, None, None]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette((share * colours[:2, None] + (1 - share) * colours).astype(np.uint8).tobytes())
+    return palette
+
+
 def picture_path(out: str | os.PathLike[str]) -> Path:
     """`out`, if a picture can be written there."""
     path = Path(out).expanduser()
@@ -172,10 +183,9 @@ def save(episodes: list[tuple[Scenario, Trace]], out: str | os.PathLike[str]) ->
     if path.suffix.lower() == ".png":
         overview(episodes[0][0], Moment.of(episodes[0][1])).save(path)
         return
-    frames, durations, palette = [], [], None
+    frames, durations, palette = [], [], _palette()
     for scenario, trace in episodes:
         stride = max(-(-len(trace.steps) // _MAX_GIF_FRAMES), 2)
-        palette = palette or frame(scenario, Moment.of(trace)).quantize(48, Image.Quantize.MAXCOVERAGE)
         for timestep in [*range(0, len(trace.steps), stride), len(trace.steps)]:
             image = frame(scenario, Moment.of(trace, timestep))
             frames.append(image.quantize(palette=palette, dither=Image.Dither.NONE))

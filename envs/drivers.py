@@ -12,7 +12,8 @@ _CORNERING_M_S2 = 3.5
 _BRAKING_M_S2 = 3.0
 _OPTIONS_M_S2 = np.array([3.0, 1.5, 0, -1.5, -3, -4.5, -6])  # accelerations tried against the traffic
 _HORIZON_S = np.arange(1, 13) * 0.25
-_MARGIN_M = (3.5, 0.5)  # added to the car's length and width
+_HEADWAY_S = 0.6  # times the speed, also added to the length
+_MARGIN_M = (4.5, 0.7)  # added to the car's length and width
 
 
 def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
@@ -58,8 +59,9 @@ def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
     ux, uy, vx, vy, ucos, usin, length, width = np.moveaxis(view.users, -1, 0)[..., None, None, :]
     time, own = _HORIZON_S[:, None], [side[..., None, None, None] for side in (view.length, view.width)]
     gap = to_frame(ux + (vx + speed[..., None]) * time - x, uy + vy * time - y, cos, sin)
-    size = own[0] + _MARGIN_M[0], own[1] + _MARGIN_M[1]
+    size = own[0] + _MARGIN_M[0] + _HEADWAY_S * speed[..., None], own[1] + _MARGIN_M[1]
     meets = boxes_overlap(*gap, *to_frame(ucos, usin, cos, sin), size, (length, width))
     follower = (ux < 0) & (ucos > 0.7) & (abs(uy) < 2)
-    danger = ((meets & (length > 0) & ~follower).any(axis=-1) / _HORIZON_S).sum(axis=-1)
+    met = np.logical_or.accumulate((meets & (length > 0) & ~follower).any(axis=-1), axis=-1)
+    danger = met.sum(axis=-1) + 0.01 * options * met[..., -1]  # if all meet someone: latest, then slowest
     return np.take_along_axis(options, danger.argmin(axis=-1)[..., None], axis=-1)[..., 0]

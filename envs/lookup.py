@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from routegym.arrays import Array, least, pick
 from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
-from routegym.envs.ragged import ranked, runs, sweep, take
+from routegym.envs.ragged import ranked, runs, settled, sweep, take
 from routegym.geometry import project
 from routegym.scenarios.road import flanks, on_piece
 from routegym.scenarios.scenario import PATH_SPACING_M
@@ -92,7 +92,7 @@ class Lookup(NamedTuple):
         return best, best & ((1 << bits) - 1)
 
     def _segment(self, point: Array) -> tuple[Array, Array, Array, Array]:
-        flat, count = self.bank.points.ravel(), self.bank.points.shape[1]
+        flat, count, point = self.bank.points.ravel(), self.bank.points.shape[1], settled(point)
         x0, y0, x1, y1 = (take(flat, point + shift) for shift in (0, count, 1, count + 1))
         return x0, y0, x1 - x0, y1 - y0
 

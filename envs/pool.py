@@ -1,8 +1,8 @@
 """The scenarios that are on the device: a whole set, or a changing part of one that is too large."""
 
+import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from routegym import checks
@@ -32,7 +32,7 @@ class Pool:
         settings: The fields of `RewardConfig`.
     """
 
-    simulator: Simulator
+    on_host: Simulator  # with its arrays in NumPy
 
     def __init__(self, scenarios: Any, size: int | None = None, seed: int = 0, **settings: Any):
         self._set_up(scenario_set(scenarios), size, RewardConfig.from_settings(settings), MAX_STEP_M)
@@ -62,7 +62,7 @@ class Pool:
         """For each place in the simulator, the index in the set of the scenario that is there."""
         if not self.streams:
             self._resident = list(scenarios)
-            self.simulator = Simulator.holding(ScenarioSet(self._resident), config, max_step)
+            self.on_host = Simulator.holding(ScenarioSet(self._resident), config, max_step)
             return
         self._layout, self._resident = (
             Layout.of(scenarios, config, max_step),
@@ -74,6 +74,11 @@ class Pool:
         usual, most = (build_part(list(scenarios[rows]), self._layout) for rows in (sample, largest))
         self._room = (_HEADROOM * usual.sizes * self.size / len(sample) + 2 * most.sizes).astype(int)
         self._room[:2] = self.size
+
+    @functools.cached_property
+    def simulator(self) -> Simulator:
+        """The simulator over the scenarios that are in the pool now."""
+        return to_device(self.on_host)
 
     def scenario(self, place: int) -> Scenario:
         """The scenario at a place in the simulator."""
@@ -112,24 +117,15 @@ class Pool:
         self.indices[self.first : self.first + self.count] = indices[: self.count]
         self._resident[self.first : self.first + self.count] = loaded
         sizes = self._layout.with_overrun(self._room)
-        new, drawn = to_device((part.moved(half * sizes).padded(sizes), np.int32([self.first, self.count])))
-        old = self.simulator.bank if hasattr(self, "simulator") else _doubled(new)
-        bank = _written(old, new, np.int32(half))
-        self.simulator = Simulator.tree_unflatten((self._layout, self._config), (bank, drawn))
+        new = part.moved(half * sizes).padded(sizes)
+        arrays = []
+        for field, array in enumerate(new):  # new arrays, as JAX may share the old ones' memory
+            axis = growing_axis(field)
+            kept = (
+                np.split(self.on_host.bank[field], 2, axis)[1 - half] if hasattr(self, "on_host") else array
+            )
+            arrays.append(np.concat([kept, array] if half else [array, kept], axis))
+        drawn = np.array([self.first, self.count], np.int32)
+        self.on_host = Simulator.tree_unflatten((self._layout, self._config), (Bank(*arrays), drawn))
+        self.__dict__.pop("simulator", None)
         return self.count
-
-
-@jax.jit
-def _doubled(half: Bank) -> Bank:
-    return Bank(*(jax.numpy.concat([array, array], axis=growing_axis(i)) for i, array in enumerate(half)))
-
-
-@jax.jit
-def _written(bank: Bank, new: Bank, half: Array) -> Bank:
-    def write(field: int) -> Array:
-        axis = growing_axis(field)
-        return jax.lax.dynamic_update_slice_in_dim(
-            bank[field], new[field], half * new[field].shape[axis], axis
-        )
-
-    return Bank(*map(write, range(len(bank))))

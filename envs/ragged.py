@@ -18,10 +18,15 @@ def take(array: Array, index: Array) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def select(mask: Array, chosen: Any, other: Any) -> Any:
+    """For each env, its part of `chosen` where `mask` (envs,) is true, else its part of `other`."""
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+
+
 def runs(table: Array, first: Array, width: int) -> Array:
     """`width` columns of `table` (fields, n) from each of `first` (...), as (fields, ..., width)."""
     axes = lax.GatherDimensionNumbers((first.ndim, first.ndim + 1), (), (1,))
-    found = lax.gather(table, first[..., None], axes, (len(table), width), mode="promise_in_bounds")
+    found = lax.gather(table, settled(first)[..., None], axes, (len(table), width), mode="promise_in_bounds")
     return jnp.moveaxis(found, -2, 0)
 
 
@@ -31,6 +36,22 @@ def ranked(cost: Array, index: Array, bits: int) -> Array:
     Its minimum is an argmin at a fifth of the cost of XLA's own.
     """
     return lax.bitcast_convert_type(cost, jnp.int32) & -(1 << bits) | index
+
+
+def settled(integers: Array) -> Array:
+    """The same values, computed once.
+
+    XLA's CPU backend repeats a cheap computation for every element that a gather reads with its result, and
+    ignores `optimization_barrier`. It does not look through a reduction.
+    """
+    return (integers - jnp.arange(2).reshape(2, *[1] * integers.ndim)).max(axis=0)
+
+
+def row_min(values: Array) -> Array:
+    """The minimum along the last axis, which is kept. XLA only fuses a reduction of up to 32 values."""
+    while (count := values.shape[-1]) > 32:
+        values = jnp.minimum(values[..., : (count + 1) // 2], values[..., count // 2 :])
+    return values.min(axis=-1, keepdims=True)
 
 
 def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
@@ -48,12 +69,13 @@ def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any
     if count <= 2 * size:
         return repeat(carry, inputs, rounds)
     rank = jnp.cumsum(rounds > 0)
-    slot = jnp.where(rounds > 0, rank - 1, count + size)
-    queue = jnp.full(count + size, count).at[slot].set(jnp.arange(count), mode="drop")
+    method = "compare_all" if count <= 2048 else "scan_unrolled"
 
     def group(number: Array, carry: Carry) -> Carry:
-        envs = lax.dynamic_slice(queue, (number * size,), (size,))
-        part = jax.tree.map(lambda a: take(a, jnp.minimum(envs, count - 1)), (carry, inputs, rounds))
-        return jax.tree.map(lambda whole, new: whole.at[envs].set(new, mode="drop"), carry, repeat(*part))
+        envs = jnp.searchsorted(rank, number * size + 1 + jnp.arange(size), method=method)
+        envs, place = jnp.minimum(envs, count - 1), rank - 1 - number * size
+        done = repeat(*jax.tree.map(lambda a: take(a, envs), (carry, inputs, rounds)))
+        done = jax.tree.map(lambda a: take(a, jnp.clip(place, 0, size - 1)), done)
+        return select((rounds > 0) & (place >= 0) & (place < size), done, carry)
 
     return lax.fori_loop(0, (rank[-1] + size - 1) // size, group, carry)

@@ -1,6 +1,7 @@
 """The simulator as pure JAX functions."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ import numpy as np
 
 from routegym.arrays import Array
 from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part
-from routegym.envs.inputs import scenario_set
+from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
 from routegym.envs.observation import observe
+from routegym.envs.ragged import select
 from routegym.envs.traffic import collision, neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
 from routegym.scenarios import ScenarioSet
@@ -80,17 +82,17 @@ class Simulator:
 
     def __init__(self, scenarios: ScenarioSet | str | os.PathLike[str] | None = None, **settings: Any):
         config = RewardConfig.from_settings(settings)
-        self.__dict__ = self.holding(scenario_set(scenarios), config).__dict__
+        self.__dict__ = to_device(self.holding(scenario_set(scenarios), config)).__dict__
 
     @classmethod
     def holding(
         cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M
     ) -> "Simulator":
-        """A simulator for cars that move at most `max_step` metres a step."""
+        """A simulator with its arrays in NumPy, for cars that move at most `max_step` metres a step."""
         layout = Layout.of(scenarios, config, max_step)
         part = build_part(list(scenarios), layout)
         bank = part.padded(layout.with_overrun(part.sizes))
-        return cls.tree_unflatten((layout, config), to_device((bank, np.int32([0, len(scenarios)]))))
+        return cls.tree_unflatten((layout, config), (bank, np.array([0, len(scenarios)], np.int32)))
 
     def tree_flatten(self) -> tuple[Any, Any]:
         return (self.bank, self.drawn), (self.layout, self.config)
@@ -104,38 +106,45 @@ class Simulator:
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random scenarios, for `reset`."""
         shape = (shape,) if isinstance(shape, int) else shape
-        return self.drawn[0] + jax.random.randint(key, shape, 0, self.drawn[1], jnp.int32)
+        # MurmurHash3's finaliser, since `jax.random.randint` on the CPU would cost a sixth of a step.
+        mixed = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+        for word in jax.random.key_data(key):
+            mixed += word
+            mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
+            mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
+            mixed ^= mixed >> 16
+        return self.drawn[0] + (mixed >> 1).astype(jnp.int32) % self.drawn[1]
 
     def reset(self, scenario: Array) -> tuple[EnvState, Array]:
         """The first state and observation of the scenarios with these indices."""
-        index, count = (
-            scenario if isinstance(scenario, jax.Array) else np.asarray(scenario),
-            len(self.bank.places),
-        )
-        if not jnp.issubdtype(index.dtype, jnp.integer):
-            raise TypeError(
-                f"reset takes scenario indices, such as simulator.sample(key, n), not {index.dtype}"
-            )
-        if not isinstance(index, jax.core.Tracer) and not np.all((index >= 0) & (index < count)):
-            raise IndexError(f"scenario indices must be from 0 to {count - 1}")
-        state, step = _flat(
-            Simulator._reset, self, index.shape, jnp.clip(index, 0, count - 1).astype(jnp.int32)
-        )
+        index = self._indices(scenario)
+        state, step = _flat(Simulator._reset, self, index.shape, index)
         return state, step.observation
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, TimeStep]:
         """Drive for 0.1 s. An episode that has ended stays as it is, and earns nothing."""
         return _flat(Simulator._step, self, state.timestep.shape, state, _checked(state, action))
 
-    def autoreset_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, TimeStep]:
-        """`step`, in Gymnasium's `NEXT_STEP` mode: an episode that has ended gives way to a random new one.
+    def autoreset_step(self, state: EnvState, action: Array, scenario: Array) -> tuple[EnvState, TimeStep]:
+        """`step`, in Gymnasium's `NEXT_STEP` mode: where an episode has ended, that env starts `scenario`.
 
-        That step ignores the action, and returns the first observation, reward 0 and both flags false.
+        Its step ignores the action, and returns the first observation, reward 0 and both flags false.
         """
         shape = state.timestep.shape
-        return _flat(
-            Simulator._autoreset, self, shape, state, _checked(state, action), self.sample(key, shape)
-        )
+        index = jnp.broadcast_to(self._indices(scenario), shape)
+        return _flat(Simulator._autoreset, self, shape, state, _checked(state, action), index)
+
+    def _indices(self, scenario: Array) -> Array:
+        index = scenario if isinstance(scenario, jax.Array) else np.asarray(scenario)
+        count = len(self.bank.places)
+        if not jnp.issubdtype(index.dtype, jnp.signedinteger):
+            raise TypeError(f"scenario must be indices, such as simulator.sample(key, n), not {index.dtype}")
+        if (
+            not isinstance(index, jax.core.Tracer)
+            and not 0 <= np.min(np.asarray(index)) <= np.max(np.asarray(index)) < count
+        ):
+            raise IndexError(f"scenario indices must be from 0 to {count - 1}")
+        return jnp.clip(index, 0, count - 1).astype(jnp.int32)
 
     def first_state(self, scenario: Array) -> EnvState:
         """The state at the start of each of a flat batch of scenarios."""
@@ -148,7 +157,7 @@ class Simulator:
     def restarted(self, state: EnvState, scenario: Array) -> tuple[Array, EnvState]:
         """Which episodes of a flat batch are running, and the batch with the others at the start of `scenario`."""
         running = state.outcome == 0
-        return running, _select(running, state, self.first_state(scenario))
+        return running, select(running, state, self.first_state(scenario))
 
     def _reset(self, scenario: Array) -> tuple[EnvState, TimeStep]:
         state = self.first_state(scenario)
@@ -164,7 +173,7 @@ class Simulator:
     def advance(self, state: EnvState, pose: Pose, moves: Array) -> tuple[EnvState, TimeStep]:
         """Take a flat batch of SDCs to `pose` where `moves`, and see what comes of it. The rest only look."""
         lookup, config = Lookup.of(self.bank, self.layout, state.scenario), self.config
-        pose, timestep = _select(moves, pose, state.pose), state.timestep + moves
+        pose, timestep = select(moves, pose, state.pose), state.timestep + moves
         car = pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)
         near = neighbours(lookup, timestep, *car)
         collided, touching = collision(near, state.touching, pose.speed, lookup.values.length)
@@ -179,7 +188,7 @@ class Simulator:
             same_search = config.terminate_off_route and config.max_distance == MAX_DISTANCE_M
             paid = fix if same_search else locate(config, lookup, state.progress, state.pose[:2], pose[:2])
             progress, terms, outcome = route_reward(config, lookup, state.progress, paid, events)
-        progress, outcome = _select(
+        progress, outcome = select(
             moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome)
         )
         terms = RewardTerms(*(jnp.where(moves, term, 0) for term in terms))
@@ -195,7 +204,7 @@ class Simulator:
 _started_in: list[int] = []
 
 
-def to_device(arrays: Any) -> Any:
+def to_device(arrays: Any, device: Callable[[], Any] = lambda: None) -> Any:
     """`jax.device_put`, with an error in place of the hang that JAX has in a forked copy of a process."""
     if not _started_in:
         _started_in.append(os.getpid())
@@ -204,18 +213,16 @@ def to_device(arrays: Any) -> Any:
             "JAX cannot run in a fork of a process that has already used it: "
             "pass context='spawn' to AsyncVectorEnv, or use gymnasium.make_vec's native vector env"
         )
-    return jax.device_put(arrays)
+    return jax.device_put(arrays, device())
 
 
 def _checked(state: EnvState, action: Array) -> Array:
     action = jnp.asarray(action, jnp.float32)
-    if action.shape != (*state.timestep.shape, 2):
+    if not isinstance(action, jax.core.Tracer):
+        checked_actions(action, (*state.timestep.shape, 2))
+    elif action.shape != (*state.timestep.shape, 2):
         raise ValueError(f"action must have shape {(*state.timestep.shape, 2)}, not {action.shape}")
-    return action
-
-
-def _select(mask: Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+    return jnp.nan_to_num(action)  # a compiled function cannot raise, so there a NaN counts as 0
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))

@@ -1,5 +1,7 @@
 """The road users around each SDC: who is nearest, and whether the SDC has run into anyone."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,13 +9,12 @@ import jax.numpy as jnp
 from routegym.arrays import Array
 from routegym.envs.bank import NEIGHBOURS, Traffic
 from routegym.envs.lookup import Lookup
-from routegym.envs.ragged import ranked, runs, sweep, take
+from routegym.envs.ragged import ranked, row_min, runs, settled, sweep, take
 from routegym.geometry import boxes_overlap, to_frame
 from routegym.scenarios.scenario import MAX_CROWD, STEP_S
 
 RANGE_M = 80.0  # road users farther away are not seen
 _BITS = (MAX_CROWD - 1).bit_length()
-_NOBODY = 2**31 - 1
 _SAME_WAY_COS = 0.5  # 60 degrees
 
 
@@ -45,12 +46,13 @@ def _relative(car: Car, other: Traffic) -> Traffic:
 
 
 def _smallest(keys: Array) -> Array:
-    """The `NEIGHBOURS` least of each row's keys, in order. Repeated minima beat `top_k` threefold."""
-    keys = keys.T
-    found = [keys.min(axis=0)]
+    """The `NEIGHBOURS` least of each row's distinct keys, in order. Repeated minima beat `top_k` fourfold."""
+    keys = settled(keys).astype(jnp.uint32)
+    found = [row_min(keys)]
     for _ in range(NEIGHBOURS - 1):
-        found.append(jnp.where(keys > found[-1], keys, _NOBODY).min(axis=0))
-    return jnp.stack(found).T
+        floor = found[-1] + 1
+        found.append(row_min(keys - floor) + floor)  # keys below the floor wrap round to above all others
+    return settled(jnp.concat(found, axis=1).astype(jnp.int32))
 
 
 def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, sin: Array) -> Neighbours:
@@ -73,14 +75,17 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
 
     def keys(car: Car, first: Array, count: Array, skipped: Array) -> Array:
-        skipped = jnp.minimum(skipped, count)
-        o = _relative(car, Traffic(*runs(bank.traffic[:-1], first + skipped, width), appears=None))
+        o = _relative(
+            car, Traffic(*runs(bank.traffic[:-1], first + jnp.minimum(skipped, count), width), appears=None)
+        )
         along, across = to_frame(o.x, o.y, o.cos, o.sin)
         gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
         touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
-        index = skipped[:, None] + jnp.arange(width)
-        seen = (index < count[:, None]) & (o.user != car.user) & (gap < RANGE_M**2)
-        return jnp.where(seen, ranked(jnp.where(touch, 0, gap + 1e-6), index, _BITS), _NOBODY)
+        index = skipped + jnp.arange(width)
+        seen = (index < count[:, None]) & (o.user != car.user)
+        return ranked(
+            jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf), index & (MAX_CROWD - 1), _BITS
+        )
 
     def visit(best: Array, inputs: Any, round_: Array) -> Array:
         return _smallest(jnp.concat([best, keys(*inputs, skipped=(round_ + 1) * width)], axis=1))
@@ -88,8 +93,8 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     best = _smallest(keys(car, first, count, 0))
     if lookup.layout.crowded:
         best = sweep(visit, best, (car, first, count), jnp.maximum(count - 1, 0) // width)
-    present = best != _NOBODY
-    row = first[:, None] + jnp.where(present, best & (MAX_CROWD - 1), 0)
+    present = best < ranked(jnp.float32(RANGE_M**2), 0, _BITS)
+    row = settled(first[:, None] + jnp.where(present, best & (MAX_CROWD - 1), 0))
     flat, rows = bank.traffic.ravel(), bank.traffic.shape[1]
     nearest = Traffic(*(take(flat, row + field * rows) for field in range(len(Traffic._fields))))
     return Neighbours(_relative(car, nearest), present, best < MAX_CROWD)
@@ -103,7 +108,7 @@ def collision(near: Neighbours, touched: Array, speed: Array, length: Array) -> 
     """
     o = near.traffic
     user = o.user.astype(jnp.int32)
-    new = near.touching & (user[:, :, None] != touched[:, None, :]).all(axis=-1)
+    new = functools.reduce(operator.and_, (user != earlier[:, None] for earlier in touched.T), near.touching)
     closing = o.vx - speed[:, None]
     from_behind = (closing > 0) & (o.cos > _SAME_WAY_COS) & (o.x - closing * STEP_S < -length[:, None] / 2)
     return (new & ~from_behind & (o.appears == 0)).any(axis=1), jnp.where(near.touching, user, -1)

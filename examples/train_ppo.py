@@ -1,0 +1,390 @@
+"""PPO on the pure JAX simulator. With its defaults it learns to drive in under five minutes on two cores.
+
+    python examples/train_ppo.py                                   # writes runs/ppo/
+    python examples/train_ppo.py --scenarios scenes.pack           # real scenarios in the mix
+    python examples/train_ppo.py --load runs/ppo/policy.safetensors
+
+Needs the `train` extra. docs/training.md explains the options, and running on several devices and processes.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import safetensors
+import safetensors.numpy
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+import routegym
+from routegym.envs import Pool, View
+from routegym.scenarios import generate, load
+
+STARTED = time.monotonic()
+TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
+
+
+def option(default, text, **keywords):
+    return dataclasses.field(default=default, metadata={"help": text, **keywords})
+
+
+@dataclasses.dataclass(frozen=True)
+class Args:
+    seed: int = option(0, "for the network, the generated training set and the split")
+    scenarios: str = option(
+        "", "a file, folder or pack to train on too; some recordings are held out to test"
+    )
+    ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
+    generated: int = option(2100, "generated training scenarios")
+    test_size: int = option(700, "the most scenarios to test on")
+    reward: str = option("route", "the route reward, or the goal bonus alone", choices=("route", "goal"))
+    steps: int = option(60_000_000, "env steps to train for")
+    minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
+    envs: int = option(512, "envs in all, shared between the devices")
+    horizon: int = option(32, "steps of each env between updates")
+    epochs: int = option(2, "passes over each batch")
+    minibatch: int = option(2048, "samples to a gradient step")
+    learning_rate: float = option(3e-3, "annealed to 0")
+    discount: float = option(0.997, "of future reward")
+    gae_lambda: float = option(0.9, "of the advantage estimate")
+    clip: float = option(0.2, "of the probability ratio")
+    entropy: float = option(0.002, "weight of the entropy bonus")
+    cpu_devices: int = option(2, "devices to split the CPU into, where there is no accelerator")
+    coordinator: str = option("", "host:port of process 0, to train in several processes")
+    processes: int = option(1, "how many processes train")
+    process: int = option(0, "which of them this is")
+    load: str = option("", "only evaluate this saved policy")
+    out: str = option("runs/ppo", "folder for the policy, the learning curve and a GIF")
+    json: bool = option(False, "print only the final evaluation, as JSON")
+
+
+def features(observation):
+    """The observation, rescaled so that the differences that matter, such as one lane, are about 1."""
+    view = View.of(observation)
+    x, y, vx, vy, cos, sin, length, width = jnp.moveaxis(view.users, -1, 0)
+    nearest_in = jnp.clip(
+        -(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, 5
+    )  # seconds, at these velocities
+    miss = jnp.hypot(x + vx * nearest_in, y + vy * nearest_in)
+    bumper = x - jnp.clip(x, -(length + view.length[..., None]) / 2, (length + view.length[..., None]) / 2)
+    users = [
+        x / 30,
+        jnp.tanh(bumper / 8),
+        y / 20,
+        jnp.tanh(y / 3),
+        jnp.exp(-y * y / 8),
+        vx / 8,
+        vy / 5,
+        cos,
+        sin,
+    ]
+    users += [nearest_in / 3, jnp.exp(-miss / 4), width / 2]
+    users = jnp.stack(users, axis=-1) * (length > 0)[..., None]
+    own = jnp.concat(
+        [2 * observation[..., :12], jnp.tanh(5 * observation[..., 12:20]), 2 * observation[..., 12:23]], -1
+    )
+    return own, users
+
+
+class Agent(eqx.Module):
+    """An encoder of each road user, pooled so that their order does not matter, under an actor and a critic."""
+
+    encoder: eqx.nn.Linear
+    actor: eqx.nn.MLP
+    critic: eqx.nn.MLP
+    log_std: jax.Array
+
+    def __init__(self, key):
+        keys = jax.random.split(key, 3)
+        self.encoder = eqx.nn.Linear(
+            12, 32, use_bias=False, key=keys[0]
+        )  # so that an empty place adds nothing
+        actor = eqx.nn.MLP(31 + 32, 2, 64, 2, key=keys[1])
+        self.actor = eqx.tree_at(lambda mlp: mlp.layers[-1].weight, actor, replace_fn=lambda w: w / 20)
+        self.critic = eqx.nn.MLP(31 + 32, "scalar", 64, 2, key=keys[2])
+        self.log_std = jnp.full(2, -0.7, jnp.float32)
+
+    def __call__(self, own, users):
+        """The mean action and the value of one observation's features."""
+        seen = jnp.concat([own, jax.nn.relu(jax.vmap(self.encoder)(users)).sum(axis=0)])
+        return self.actor(seen), self.critic(seen)
+
+    def log_prob(self, mean, action):
+        return jax.scipy.stats.norm.logpdf(action, mean, jnp.exp(self.log_std)).sum(axis=-1)
+
+
+@eqx.filter_jit
+def act(agent, observation):
+    return jax.vmap(agent)(*features(observation))[0]
+
+
+class Batch(NamedTuple):
+    own: jax.Array
+    users: jax.Array
+    action: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    weight: jax.Array  # 0 for the step that only starts a new episode
+
+
+def collect(args, agent, simulator, state, observation, key):
+    """Drive one device's envs for `horizon` steps, and estimate each step's advantage."""
+    noise_key, scenario_key = jax.random.split(key)
+    shape = (args.horizon, len(observation))
+
+    def step(carry, random):
+        (state, observation), (noise, next_scenario) = carry, random
+        seen = features(observation)
+        mean, value = jax.vmap(agent)(*seen)
+        action = mean + jnp.exp(agent.log_std) * noise
+        new_state, result = simulator.autoreset_step(state, action, next_scenario)
+        sample = (*seen, action, agent.log_prob(mean, action))
+        return (new_state, result.observation), (sample, value, state.outcome == 0, result[1:4])
+
+    random = jax.random.normal(noise_key, (*shape, 2)), simulator.sample(scenario_key, shape)
+    (state, observation), (sample, value, running, outcome) = jax.lax.scan(step, (state, observation), random)
+    reward, terminated, truncated = outcome
+    # The observation after a truncation is still the old episode's, so its value bootstraps the return.
+    next_value = jnp.concat([value[1:], jax.vmap(agent)(*features(observation))[1][None]])
+    error = reward + args.discount * next_value * ~terminated - value
+
+    def accumulate(later, now):
+        error, goes_on = now
+        return (advantage := error + args.discount * args.gae_lambda * goes_on * later), advantage
+
+    _, advantage = jax.lax.scan(accumulate, 0 * error[0], (error, ~terminated & ~truncated), reverse=True)
+    batch = Batch(*sample, advantage, advantage + value, running.astype(jnp.float32))
+    return state, observation, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), batch)
+
+
+def loss(agent, args, batch):
+    def mean(values):
+        return (values * batch.weight).sum() / (batch.weight.sum() + 1e-8)
+
+    action_mean, value = jax.vmap(agent)(batch.own, batch.users)
+    ratio = jnp.exp(agent.log_prob(action_mean, batch.action) - batch.log_prob)
+    advantage = batch.advantage - mean(batch.advantage)
+    advantage /= jnp.sqrt(mean(advantage**2)) + 1e-6
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - args.clip, 1 + args.clip) * advantage)
+    return mean((value - batch.target) ** 2 - gain) - args.entropy * agent.log_std.sum()
+
+
+OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-6))
+
+
+def improve(args, agent, optimizer_state, batch, done, key):
+    """PPO's epochs on one device's batch, with gradients averaged over all devices."""
+    weights, shapes = eqx.partition(agent, eqx.is_array)
+    done = jax.lax.pmax(done[0], "envs")  # processes' clocks differ, but they must take the same steps
+    size, devices = len(batch.weight), jax.lax.axis_size("envs")
+    order = jnp.concat([jax.random.permutation(k, size) for k in jax.random.split(key, args.epochs)])
+
+    def descend(carry, rows):
+        weights, optimizer_state = carry
+        gradient = eqx.filter_grad(loss)(
+            eqx.combine(weights, shapes), args, jax.tree.map(lambda a: a[rows], batch)
+        )
+        flat, unflatten = ravel_pytree(gradient)  # one exchange between devices, not one for each layer
+        update, optimizer_state = OPTIMIZER.update(unflatten(jax.lax.pmean(flat, "envs")), optimizer_state)
+        rate = args.learning_rate * jnp.maximum(1 - done, 0)
+        return (jax.tree.map(lambda w, u: w - rate * u, weights, update), optimizer_state), None
+
+    minibatches = order.reshape(-1, args.minibatch // devices)
+    return *jax.lax.scan(descend, (weights, optimizer_state), minibatches)[0], done
+
+
+def remeshed(tree, mesh, spec):
+    """Arrays as they lie on this process's devices, seen as part of another mesh. Nothing is copied."""
+
+    def one(array):
+        shards = [shard.data for shard in array.addressable_shards]
+        shape = (len(shards[0]) * mesh.size, *array.shape[1:]) if spec else array.shape
+        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, spec), shards)
+
+    return jax.tree.map(one, tree)
+
+
+def train(args, agent, scenarios, test):
+    """Returns the trained agent and its learning curve. Each process drives its own share of the scenarios."""
+    local, whole = Mesh(jax.local_devices(), "envs"), Mesh(jax.devices(), "envs")
+    split, shared = P("envs"), P()
+    weights, shapes = eqx.partition(agent, eqx.is_array)
+
+    @jax.jit
+    @functools.partial(
+        jax.shard_map,
+        mesh=local,
+        in_specs=(shared, shared, split, split, shared),
+        out_specs=split,
+        check_vma=False,
+    )
+    def rollout(weights, simulator, state, observation, key):
+        key = jax.random.fold_in(key, jax.lax.axis_index("envs"))
+        return collect(args, eqx.combine(weights, shapes), simulator, state, observation, key)
+
+    @jax.jit
+    @functools.partial(
+        jax.shard_map,
+        mesh=whole,
+        in_specs=(shared, shared, split, split, shared),
+        out_specs=shared,
+        check_vma=False,
+    )
+    def update(weights, optimizer_state, batch, done, number):
+        key = jax.random.fold_in(jax.random.key(args.seed), number)
+        return improve(args, eqx.combine(weights, shapes), optimizer_state, batch, done, key)
+
+    settings = {"progress_weight": 0, "failure_penalty": 0} if args.reward == "goal" else {}
+    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **settings)
+    simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
+    key = jax.random.fold_in(jax.random.key(args.seed + 1), args.process)
+    first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
+    state, observation = jax.device_put(first, NamedSharding(local, split))
+    start = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
+    weights, optimizer_state = remeshed(start, whole, shared)
+
+    began, done, steps, number, curve, test_at, refresh_at = None, 0.0, 0, 0, [], 200_000, 0
+    with tqdm(
+        total=100,
+        unit="%",
+        disable=args.json or args.process > 0,
+        bar_format="{l_bar}{bar}| {elapsed}{postfix}",
+    ) as bar:
+        while done < 1:
+            if steps >= refresh_at and pool.refresh(
+                state.scenario
+            ):  # only a pack too large to hold is refreshed
+                simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
+                refresh_at = steps + 2000 * pool.size * args.processes
+            own_weights = remeshed(weights, local, shared)
+            state, observation, batch = rollout(
+                own_weights, simulator, state, observation, jax.random.fold_in(key, number)
+            )
+            number, steps, now = number + 1, steps + args.envs * args.horizon, time.monotonic()
+            began = began if number > 2 else now  # after compiling
+            late = (now - began) / max(STARTED + 60 * args.minutes - began, 1e-3)
+            share = np.full(local.size, max(steps / args.steps, (late - 0.1) / 0.9), np.float32)
+            batch, share = remeshed((batch, jax.device_put(share, NamedSharding(local, split))), whole, split)
+            weights, optimizer_state, done = update(weights, optimizer_state, batch, share, number)
+            done = float(done)
+            bar.update(min(100 * done, 100) - bar.n)
+            if steps >= test_at or done >= 1:
+                agent, test_at = (
+                    eqx.combine(jax.tree.map(np.asarray, weights), shapes),
+                    min(1.25 * steps, steps + 5e6),
+                )
+                if args.process == 0:
+                    success = routegym.evaluate(
+                        functools.partial(act, agent), test, batch_size=1024
+                    ).success_rate
+                    curve.append(
+                        {"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success}
+                    )
+                    bar.set_postfix_str(
+                        f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal"
+                    )
+    return agent, curve
+
+
+def named_weights(agent):
+    leaves = jax.tree.leaves_with_path(eqx.filter(agent, eqx.is_array))
+    return {jax.tree_util.keystr(path): np.ascontiguousarray(leaf) for path, leaf in leaves}
+
+
+def loaded(agent, path):
+    try:
+        saved = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: not a saved policy: {error}") from None
+    if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in named_weights(agent).items()}:
+        raise ValueError(f"{path}: holds the weights of a different network")
+    return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent)
+
+
+def scenario_sets(args):
+    """The sets to train and to test on."""
+    generated = generate(args.generated, args.seed) if args.generated and not args.load else None
+    if not args.scenarios:
+        return generated, generate(args.test_size, TEST_SEED)
+    real, test = load(args.scenarios, args.ego).split(0.2, args.seed)
+    test = test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
+    if generated is None:
+        return real, test
+    # A small real set is repeated until it is about as likely to be drawn as the generated one.
+    return real[np.arange(len(real)).repeat(max(len(generated) // len(real), 1))] + generated, test
+
+
+def main(args):
+    if args.process > 0 or args.processes > 1:
+        jax.distributed.initialize(
+            args.coordinator or None,
+            args.processes,
+            args.process,
+            coordinator_bind_address=args.coordinator or None,
+        )
+    samples, devices = args.envs * args.horizon, jax.device_count()
+    if (
+        min(args.envs, args.minibatch, samples) < 1
+        or args.envs % devices
+        or args.minibatch % devices
+        or samples % args.minibatch
+    ):
+        raise ValueError(
+            f"--envs and --minibatch must be multiples of the {devices} devices, and --minibatch divide --envs times --horizon"
+        )
+    if not (args.generated or args.scenarios) or not 0 <= args.seed < TEST_SEED or args.steps < 1:
+        raise ValueError("needs --generated or --scenarios, --steps above 0, and --seed from 0 to 2**31 - 1")
+    out, agent, curve = Path(args.out), Agent(jax.random.key(args.seed)), []
+    agent = loaded(agent, args.load) if args.load else agent
+    out.mkdir(parents=True, exist_ok=True)
+    scenarios, test = scenario_sets(args)
+    if not args.load:
+        agent, curve = train(args, agent, scenarios, test)
+        if args.process > 0:
+            return
+        safetensors.numpy.save_file(named_weights(agent), out / "policy.safetensors")
+        (out / "curve.json").write_text(json.dumps(curve))
+        axes = Figure(layout="constrained").subplots()
+        axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
+        axes.set(xlabel="million steps", ylabel="success rate on unseen scenarios", ylim=(0, 1))
+        axes.figure.savefig(out / "curve.png")
+
+    result = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024, record=4)
+    result.save_picture(out / "agent.gif")
+    rates = {outcome.name.lower(): rate._asdict() for outcome, rate in result.rates.items()}
+    report = {"success_rate": result.success_rate, "episodes": len(result.episodes), "rates": rates}
+    report |= {"steps": curve[-1]["steps"] if curve else 0, "seconds": time.monotonic() - STARTED}
+    print(json.dumps(report) if args.json else f"{result}\nwrote {out}{os.sep}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__.splitlines()[0], formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    for field in dataclasses.fields(Args):
+        kind = {"action": "store_true"} if field.type is bool else {"type": field.type}
+        parser.add_argument(
+            "--" + field.name.replace("_", "-"), default=field.default, **kind, **field.metadata
+        )
+    arguments = Args(**vars(parser.parse_args()))
+    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        jax.config.update("jax_num_cpu_devices", arguments.cpu_devices)
+    try:
+        main(arguments)
+    except (ValueError, OSError) as error:
+        sys.exit(f"train_ppo.py: error: {error}")
