@@ -95,7 +95,8 @@ def features(observation):
     users += [nearest_in / 3, jnp.exp(-miss / 4), width / 2]
     users = jnp.stack(users, axis=-1) * (length > 0)[..., None]
     own = jnp.concat(
-        [2 * observation[..., :12], jnp.tanh(5 * observation[..., 12:20]), 2 * observation[..., 12:23]], -1
+        [2 * observation[..., :12], jnp.tanh(5 * observation[..., 12:20]), 2 * observation[..., 12:23]],
+        axis=-1,
     )
     return own, users
 

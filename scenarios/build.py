@@ -85,22 +85,30 @@ class _Builder:
     def recorded(self, name: str, user: int) -> Scenario:
         """The scenario of driving what a recorded vehicle drove, from where it comes onto the map's lanes."""
         rows, size = self.rows[self.row_ends[user] : self.row_ends[user + 1]], self.tracks[user].size
-        if not len(rows) or norm(rows[:, X : Y + 1] - rows[0, X : Y + 1]).max() < MIN_DRIVE_M:
+        if not _drives(rows[:, X:]):
             raise Unusable(f"parked: moves less than {MIN_DRIVE_M:.0f} m")
         steps = np.arange(rows[0, STEP], rows[-1, STEP] + 1)
         log = np.column_stack([rows[:, X : YAW + 1], norm(rows[:, VX : VY + 1])])
         log = interpolate(steps, rows[:, STEP], log)
-        near = np.flatnonzero(self.graph.tree.query(log[:, :2])[0] <= _ON_LANE_M)
-        first, last = (
-            next((i for i in order if on_road(self.scene.road, log[i], size[1])), 0)
-            for order in (near, near[::-1])
-        )
-        log = log[first : last + 1]
-        if norm(log[:, :2] - log[0, :2]).max() < MIN_DRIVE_M:
-            raise Unusable(f"off the map: drives less than {MIN_DRIVE_M:.0f} m on its lanes")
+        log, steps = self._on_lanes(log, steps, size[1])
         if norm(np.diff(log, axis=0)).max() > MAX_LOG_SPEED_M_S * STEP_S:
             raise Unusable(f"the track jumps at over {MAX_LOG_SPEED_M_S:.0f} m/s")
-        return self._scenario(name, user, size, int(steps[first]), log, routes.match(self.graph, log))
+        return self._scenario(name, user, size, int(steps[0]), log, routes.match(self.graph, log))
+
+    def _on_lanes(self, log: np.ndarray, steps: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+        """A log and its steps, from where it first drives along a lane to where it last does."""
+
+        def along_a_lane(i: int) -> bool:
+            lanes, _ = self.graph.near(log[i, :2], _ON_LANE_M, log[i, 2])
+            return len(lanes) > 0 and on_road(self.scene.road, log[i], width)
+
+        near = np.flatnonzero(self.graph.tree.query(log[:, :2])[0] <= _ON_LANE_M)
+        first, last = (next(filter(along_a_lane, order), 0) for order in (near, near[::-1]))
+        if _drives(log[first : last + 1]):
+            return log[first : last + 1], steps[first : last + 1]
+        if _drives(log[[i for i in near if on_road(self.scene.road, log[i], width)]]):
+            raise Unusable("drives across or against the lanes")
+        raise Unusable(f"off the map: drives less than {MIN_DRIVE_M:.0f} m on its lanes")
 
     def planned(self, name: str, task: Task) -> Scenario:
         """The scenario of a task that has no recorded drive: it gets a log along its route."""
@@ -171,6 +179,10 @@ class _Builder:
         return Scenario(
             name, self.scene, user, size, first_step, time_limit(len(log)), log, on_route, off_route, span
         )
+
+
+def _drives(log: np.ndarray) -> bool:
+    return bool(norm(log - log[:1]).max(initial=0) >= MIN_DRIVE_M)
 
 
 def _distance(lines: tuple[np.ndarray, ...], xy: np.ndarray) -> float:

@@ -10,10 +10,9 @@ import numpy as np
 
 from routegym.geometry import norm, to_frame
 from routegym.scenarios.lanes import Lane
-from routegym.scenarios.recording import Recording, Task, Track
+from routegym.scenarios.recording import Recording, Task, Track, check_size
 from routegym.scenarios.scenario import Unusable
 
-MAX_BYTES = 100_000_000
 _VEHICLES = {"car", "truck", "bus", "motorcycle", "taxi", "priorityVehicle"}
 _NOT_ROAD = {"sidewalk", "crosswalk"}
 _NOT_ROUTABLE = {"bicycleLane"}
@@ -22,8 +21,7 @@ _WALL_M = 0.1  # the thickness of the boxes along a concave obstacle's outline
 
 def read(path: Path) -> Iterator[Recording]:
     """The file's one recording."""
-    if path.stat().st_size > MAX_BYTES:
-        raise Unusable(f"the file is over the limit of {MAX_BYTES // 10**6} MB")
+    check_size(path)
     try:
         root = defusedxml.ElementTree.parse(path).getroot()
     except defusedxml.DefusedXmlException:

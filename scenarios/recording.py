@@ -1,11 +1,20 @@
 """What a reader makes of a file, in map coordinates and at the file's own rate."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from routegym.scenarios.lanes import Lane
+from routegym.scenarios.scenario import Unusable
+
+MAX_BYTES = 100_000_000  # of a file, or of a record in one
+
+
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise Unusable(f"the file is over the limit of {MAX_BYTES // 10**6} MB")
 
 
 class Track(NamedTuple):

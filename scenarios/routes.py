@@ -25,14 +25,20 @@ def plan(
     return nodes
 
 
-def match(graph: LaneGraph, log: np.ndarray) -> np.ndarray:
-    """The nodes of the route that a log (rows of x, y and yaw) drove."""
+def match(graph: LaneGraph, log: np.ndarray, first: int | None = None) -> np.ndarray:
+    """The nodes of the route that a log (rows of x, y and yaw) drove, from the node `first` if that is given."""
     (sources, source_fit), (targets, target_fit) = (
         graph.near(row[:2], SNAP_M, row[2]) for row in log[[0, -1]]
     )
-    if not len(sources) or not len(targets):
-        raise Unusable("drives against the direction of the lanes")
+    if first is not None:
+        sources, source_fit = np.array([first]), np.zeros(1)
     arc = arc_lengths(log)
+    half = arc.searchsorted(arc[-1] / 2)
+    if (
+        norm(log[-1] - log[0]) < 3 * SNAP_M < norm(log[half] - log[0])
+    ):  # or the cheapest route would be none at all
+        out = match(graph, log[: half + 1], first)
+        return np.concat([out[:-1], match(graph, log[half:], out[-1])])
     even = interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, log[:, :2])
     low, high = even.min(axis=0) - _CORRIDOR_M, even.max(axis=0) + _CORRIDOR_M
     boxed = np.flatnonzero(((graph.xy > low) & (graph.xy < high)).all(axis=1))

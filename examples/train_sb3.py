@@ -1,0 +1,48 @@
+"""Stable-Baselines3's PPO on the native batch. Needs the `sb3` extra.
+
+python examples/train_sb3.py [--scenarios PATH] [--steps N] [--seed S] [--out FILE] [--json]
+"""
+
+import argparse
+import json
+
+import torch
+from stable_baselines3 import PPO
+
+import routegym
+from routegym.envs.sb3 import RouteDriveVecEnv
+from routegym.scenarios import generate, load
+
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("--scenarios", help="a file, folder or pack; some recordings are held out to test")
+parser.add_argument("--steps", type=int, default=3_000_000)
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--out", default="runs/sb3.zip", help="where to save the model")
+parser.add_argument("--json", action="store_true", help="print only the final evaluation")
+args = parser.parse_args()
+
+scenarios = load(args.scenarios, "recorded") if args.scenarios else generate(1400, args.seed)
+train, test = scenarios.split(test_share=0.25, seed=args.seed)
+torch.set_num_threads(1)  # a network this small gains nothing from more
+env = RouteDriveVecEnv(256, train)
+settings = {"n_steps": 32, "batch_size": 1024, "n_epochs": 3, "gamma": 0.995, "gae_lambda": 0.9}
+model = PPO(
+    "MlpPolicy",
+    env,
+    learning_rate=lambda left: 2e-3 * left,
+    policy_kwargs={"log_std_init": -0.7},
+    seed=args.seed,
+    device="cpu",
+    verbose=0 if args.json else 1,
+    **settings,
+)
+model.learn(args.steps, log_interval=25).save(args.out)
+
+trained = routegym.evaluate(lambda observation: model.predict(observation, deterministic=True)[0], test)
+random = routegym.evaluate("random", test)
+report = {
+    "success_rate": trained.success_rate,
+    "random_success_rate": random.success_rate,
+    "episodes": len(test),
+}
+print(json.dumps(report) if args.json else f"trained: {trained}\nrandom:  {random}")

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+from helpers import commonroad_xml
+from PIL import Image
+
+from routegym.cli import main
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.xml").write_text(
+        commonroad_xml(cars=2).replace('id="9"', 'id="9&#10;&#155;2J"'), "utf-8"
+    )
+    (tmp_path / "bad.xml").write_text("<commonRoad")
+    return tmp_path
+
+
+def test_json_is_all_that_is_printed(folder, capsys):
+    assert main(["rollout", ".", "--policy", "log", "--ego", "recorded", "--json", "--out", "a.png"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    same = {"steps": 29, "return": 2.0, "route_progress": 1.0, "outcome": "goal"}
+    assert report["episodes"] == [{"scenario": f"good/{i}", **same} for i in (10, 11)]
+    assert [(item["source"], set(item)) for item in report["skipped"]] == [("bad.xml", {"source", "reason"})]
+    assert Image.open("a.png").size == (960, 640)
+
+
+def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
+    assert main(["rollout", "--episodes", "2", "--policy", "random", "--out", "a.gif"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines if line] == [
+        "scenario",
+        "bend-0-0/sdc",
+        lines[2].split()[0],
+        "2",
+    ]
+    assert Image.open("a.gif").n_frames == (int(lines[1].split()[1]) + 1) // 2 + 1
+
+
+def test_a_pack_is_counted_and_can_be_driven_and_a_files_text_stays_text(folder, capsys):
+    for _ in range(2):  # the second run must not take the first one's pack for a source
+        assert main(["pack", ".", "--out", "a.pack", "--workers", "1"]) == 0
+        assert capsys.readouterr().out.startswith(
+            "packed 1 scenarios into a.pack; skipped 1\n       1  not well-formed"
+        )
+    assert main(["rollout", "a.pack"]) == 0
+    assert "good/task-9  2J" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("rollout nowhere", "nowhere: no such file"),
+        ("rollout bad.xml", "bad.xml: not well-formed"),
+        ("rollout --episodes 0", "--episodes"),
+        ("rollout --seed -1", "--seed"),
+        ("rollout --out a.mp4", ".gif or .png"),
+        ("rollout --out no/a.gif", "folder does not exist"),
+        ("pack bad.xml --out a.pack", "bad.xml: not well-formed"),
+        ("pack good.xml --out good.xml", "not overwritten"),
+        ("pack good.xml --out no/a.pack", "folder does not exist"),
+    ],
+)
+def test_bad_input_is_one_line(folder, capsys, command, cause):
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line

@@ -1,0 +1,103 @@
+"""The vector reward, the route observation and the episode picture, on a scripted env."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from helpers import Puppet, Run, along, where
+from PIL import Image
+
+from routegym import Paths, SimulatorState
+from routegym.wrappers import RouteObservation, RouteReward, VectorRouteReward, Waypoints, plot_episode
+
+ROUTES = [[(0, 0), (30, 0)], [[(0, 0), (45, 0)], [(0, 4), (45, 4)]], along([(0, 0), (20, 0), (60, 3)], 0.5)]
+BRANCH = [[(8, 0), (12, -9)]]
+
+
+def puppets(mode=AutoresetMode.NEXT_STEP, wrap=lambda env, i: env):
+    makers = [lambda i=i: wrap(Puppet(ends_at=[None, 9, None][i], limit=14), i) for i in range(3)]
+    return SyncVectorEnv(makers, autoreset_mode=mode)
+
+
+def positions(envs):
+    return np.array(envs.unwrapped.get_attr("xy"))
+
+
+def assert_same(ours, theirs):
+    if isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        for key in (key for key in theirs if key[0] != "_"):
+            np.testing.assert_array_equal(ours["_" + key], mask := theirs["_" + key])
+            assert_same(
+                *(side[key] if isinstance(side[key], dict) else side[key][mask] for side in (ours, theirs))
+            )
+    else:
+        np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+@pytest.mark.parametrize("settings", [{}, {"terminate_off_route": False, "env_reward_weight": 0.1}])
+def test_the_vector_reward_equals_one_wrapper_on_each_env(mode, settings):
+    ours = VectorRouteReward(puppets(mode), Waypoints(lambda _: ROUTES, positions, BRANCH), **settings)
+    theirs = puppets(mode, lambda env, i: RouteReward(env, Waypoints(ROUTES[i], where, BRANCH), **settings))
+    rng, seen = np.random.default_rng(0), set()
+    results = ours.reset(seed=0), theirs.reset(seed=0)
+    for _ in range(300):
+        for pair in zip(*results, strict=True):
+            assert_same(*pair)
+        xy = results[0][0]
+        seen |= set(results[0][-1]["outcome"].tolist())
+        if (
+            mode == AutoresetMode.DISABLED
+            and len(results[0]) == 5
+            and (done := results[0][2] | results[0][3]).any()
+        ):
+            results = ours.reset(options={"reset_mask": done}), theirs.reset(options={"reset_mask": done})
+        else:
+            action = xy * [1, 0.7] + rng.normal((3, 0), 2, (3, 2))
+            results = ours.step(action), theirs.step(action)
+    assert seen == {0, 3, 4, 5, 6}
+
+
+def test_a_function_that_gives_a_batched_state_is_a_source():
+    paths = Paths.from_polylines(ROUTES[:1])
+    envs = VectorRouteReward(
+        puppets(), lambda envs: SimulatorState.from_positions(positions(envs), ROUTES[0], paths)
+    )
+    envs.reset()
+    np.testing.assert_allclose(envs.step(np.array([(3, 0), (30, 0), (3, 9)]))[1], [0.1, 2, -1])
+    np.testing.assert_array_equal(envs.step(np.full((3, 2), 1.0))[0], [(1, 1), (0, 0), (0, 0)])
+
+
+def test_same_step_autoreset_is_refused_with_the_way_that_works():
+    with pytest.raises(ValueError, match="NEXT_STEP"):
+        VectorRouteReward(puppets(AutoresetMode.SAME_STEP), Waypoints(ROUTES[0], positions))
+
+
+def test_a_vector_env_that_cannot_reset_one_sub_env_is_refused():
+    source = Waypoints([(-1, 0), (50, 0)], lambda envs: envs.state[:2].T * [1, 0], collided=lambda _: [1, 0])
+    envs = VectorRouteReward(gym.make_vec("CartPole-v1", 2), source)
+    envs.reset(seed=0)
+    envs.step(np.array([0, 0]))
+    with pytest.raises(ValueError, match="ignores options"):
+        envs.step(np.array([0, 0]))
+
+
+def test_the_route_is_observed_in_the_cars_frame():
+    lanes = [[(0, 0), (0, 90)], [(4, 0), (4, 90)]]
+    env = RouteObservation(RouteReward(Puppet((1, 0)), Waypoints(lanes, where)))
+    ahead = np.array([0, 4, 8, 13, 20, 30, 45, 70])
+    for observation, left in ((env.reset()[0], 90), (env.step((1, 30))[0], 60)):
+        expected = [*ahead / (ahead + 5), *1 / (ahead + 5), 0.275, 0.475, left / 100]
+        np.testing.assert_allclose(observation["route"], expected, atol=1e-6)
+        assert observation in env.observation_space
+    with pytest.raises(TypeError, match="RouteReward"):
+        RouteObservation(Puppet())
+
+
+def test_an_episode_is_drawn_with_its_ending_and_its_terms(tmp_path):
+    run = Run(ROUTES[0], [(0, 0), (6, 0), (10, -4.5)], BRANCH)
+    figure = plot_episode(run.env, tmp_path / "why.png")
+    assert figure.get_suptitle() == "OFF_ROUTE after 2 steps: progress 20%, return -0.80"
+    assert [line.get_ydata()[-1] for line in figure.axes[1].lines] == pytest.approx([0.2, 0, -1, 0, 0])
+    assert Image.open(tmp_path / "why.png").width == 1200
