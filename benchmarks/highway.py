@@ -4,6 +4,7 @@ python benchmarks/highway.py [SEEDS]
 """
 
 import collections
+import itertools
 import sys
 import warnings
 
@@ -38,9 +39,7 @@ def _make(name):
         config |= {"spawn_probability": 0, "initial_vehicle_count": 1}
     if name == "intersection-v1":
         config |= {"policy_frequency": 5}
-    return RouteReward(
-        gym.make(name, config=config), HighwaySource(laps=1.2) if "racetrack" in name else None
-    )
+    return RouteReward(gym.make(name, config=config), HighwaySource(laps=1.2) if "racetrack" in name else None)
 
 
 def _steering(core, route):
@@ -64,7 +63,7 @@ def endings(name, seeds, wrong_exit=None):
         core.road.vehicles[:], core.road.objects[:], route = [car], [], [car.lane_index]
         if name == "intersection-v1":
             nodes = core.road.network.shortest_path(car.lane_index[1], wrong_exit or "o1")
-            route += [(a, b, 0) for a, b in zip(nodes, nodes[1:], strict=False)]
+            route += [(a, b, 0) for a, b in itertools.pairwise(nodes)]
         elif wrong_exit or name == "exit-v1":
             car.plan_route_to(wrong_exit or "exit")
         while not info["outcome"]:

@@ -1,4 +1,4 @@
-"""The little that differs between NumPy and JAX, so that each formula is written once."""
+"""Array helpers, and the little that differs between NumPy and JAX, so that each formula is written once."""
 
 import sys
 from types import SimpleNamespace
@@ -50,3 +50,15 @@ def root(squared: Array) -> Array:
     """A square root whose gradient at zero is zero."""
     xp = namespace(squared)
     return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
+
+
+def ranges(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of the given lengths laid end to end: each item's run, and its place in that run."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+
+
+def padded_runs(counts: np.ndarray, width: int) -> np.ndarray:
+    """For runs of the given lengths laid end to end: a row of `width` indices for each, padded with its first."""
+    column = np.arange(width)
+    return (np.cumsum(counts) - counts)[:, None] + np.where(column < counts[:, None], column, 0)

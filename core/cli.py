@@ -27,9 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="routegym", description="Route rewards for driving agents.")
     commands = parser.add_subparsers(required=True, metavar="{rollout,pack}")
     rollout = commands.add_parser("rollout", help="drive each scenario once, and report how it went")
-    rollout.add_argument(
-        "path", nargs="?", help="a scenario file, a pack or a folder; generated ones if left out"
-    )
+    rollout.add_argument("path", nargs="?", help="a scenario file, a pack or a folder; generated ones if left out")
     rollout.add_argument(
         "--policy",
         choices=("follow", "log", "random"),
@@ -37,9 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         help="follow (the default) is a scripted driver; log replays the logged drive",
     )
     rollout.add_argument("--ego", choices=EGOS, default="default", help=_EGO_HELP)
-    rollout.add_argument(
-        "--episodes", type=int, metavar="N", help=f"drive the first N (generated: {_GENERATED})"
-    )
+    rollout.add_argument("--episodes", type=int, metavar="N", help=f"drive the first N (generated: {_GENERATED})")
     rollout.add_argument("--seed", type=int, default=0, help="for generated scenarios and the random policy")
     rollout.add_argument("--out", metavar="FILE", help="draw the first episode, as .gif or .png")
     rollout.add_argument("--json", action="store_true", help="print only JSON")
@@ -85,12 +81,8 @@ def _rollout(arguments: Any) -> None:
         checks.whole_number("--episodes", arguments.episodes, minimum=1)
     seed = checks.whole_number("--seed", arguments.seed)
     generated = arguments.path is None
-    scenarios = (
-        generate(arguments.episodes or _GENERATED, seed) if generated else load(arguments.path, arguments.ego)
-    )
-    result = (
-        evaluate(arguments.policy, scenarios[: arguments.episodes], seed=seed) if len(scenarios) else None
-    )
+    scenarios = generate(arguments.episodes or _GENERATED, seed) if generated else load(arguments.path, arguments.ego)
+    result = evaluate(arguments.policy, scenarios[: arguments.episodes], seed=seed) if len(scenarios) else None
     episodes = [
         {
             "scenario": episode.scenario,
@@ -104,9 +96,7 @@ def _rollout(arguments: Any) -> None:
     if arguments.json:
         print(json.dumps({"episodes": episodes, "skipped": [item._asdict() for item in scenarios.skipped]}))
     if result is None:
-        why = "".join(
-            f" ({len(scenarios.skipped)} skipped; {s}: {reason})" for s, reason in scenarios.skipped[:1]
-        )
+        why = "".join(f" ({len(scenarios.skipped)} skipped; {s}: {reason})" for s, reason in scenarios.skipped[:1])
         raise ValueError(f"{arguments.path}: no scenario to drive{why}")
     if not arguments.json:
         width = max(len("scenario"), *(len(episode.scenario) for episode in result.episodes))

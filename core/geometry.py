@@ -72,12 +72,6 @@ def offset(line: np.ndarray, left: float | np.ndarray) -> np.ndarray:
     return line[:, :2] + directions(line)[:, ::-1] * [-1, 1] * np.reshape(left, (-1, 1))
 
 
-def ranges(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of the given lengths laid end to end: each item's run, and its place in that run."""
-    run = np.repeat(np.arange(len(counts)), counts)
-    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
-
-
 def simplify(rows: np.ndarray, keep: np.ndarray, tolerance: float) -> np.ndarray:
     """Douglas-Peucker on many polylines at once: the mask of the rows that hold their shape.
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from routegym.arrays import Array
 from routegym.geometry import arc_lengths, norm, project
 
 MAX_DISTANCE_M = 5.0  # the off-route metric's default limit
@@ -9,7 +10,7 @@ _TIE_M = 0.1  # passes of one place differ by this much through their sampling a
 _FOLLOW_STEP_M = 4.0
 
 
-def reach(moved: float | np.ndarray, max_distance: float) -> float | np.ndarray:
+def reach(moved: Array, max_distance: float) -> Array:
     """How far along a path, either way, the closest point can move in one step.
 
     Inside a right-angle corner it jumps by twice the car's distance from the path.

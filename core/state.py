@@ -145,7 +145,8 @@ class SimulatorState(NamedTuple):
             shape = np.max([array.shape for array in arrays], axis=0).astype(int)
             batch = np.zeros((len(arrays), *shape), np.result_type(*{array.dtype for array in arrays}))
             for row, array in enumerate(arrays):
-                batch[(row, *map(slice, array.shape))] = array
+                place: Any = (row, *map(slice, array.shape))
+                batch[place] = array
             return batch
 
         return visit(list(states))
@@ -164,9 +165,7 @@ class SimulatorState(NamedTuple):
     def broadcast(self) -> "SimulatorState":
         """The same state with the whole batch shape on every field, as `jax.vmap` needs of an argument."""
         shape = self.shape
-        return self.map_fields(
-            lambda a, axes: namespace(a).broadcast_to(a, shape + np.shape(a)[np.ndim(a) - axes :])
-        )
+        return self.map_fields(lambda a, axes: namespace(a).broadcast_to(a, shape + np.shape(a)[np.ndim(a) - axes :]))
 
     def map_fields(self, change: Callable[[Array, int], Array]) -> "SimulatorState":
         """Replace each array by `change(array, its number of axes after the batch's)`."""

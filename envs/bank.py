@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array
+from routegym.arrays import Array, padded_runs
 from routegym.envs.grid import CELL_M, build_grid
 from routegym.scenarios import Scenario, ScenarioSet
 from routegym.scenarios.road import MAX_FLANK_M, OVERHANG_M
@@ -186,9 +186,7 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     counts = np.array([sum(map(len, s.off_route)) - len(s.off_route) for s in scenarios])
     branches = build_grid(counts, a, b, np.full(len(a), layout.branch_radius), layout.branch_cell)
 
-    paths = np.array([len(s.on_route) for s in scenarios])[:, None]
-    column = np.arange(layout.paths)
-    path = np.cumsum(paths)[:, None] - paths + np.where(column < paths, column, 0)
+    path = padded_runs(np.array([len(s.on_route) for s in scenarios]), layout.paths)
     lines = [line for s in scenarios for line in s.on_route]
     sizes, span = np.array([len(line) for line in lines]), np.concat([s.span for s in scenarios])
 

@@ -34,14 +34,13 @@ _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
 
 def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
     """Move each running episode, and start each other one anew in the scenario at its `PLACE`."""
-    simulator, (layout, _), replay = Simulator.tree_unflatten(static[0], arrays), *static
+    simulator, replay = Simulator.tree_unflatten(static[0], arrays), static[1]
+    layout = simulator.layout
     whole = rows.astype(jnp.int32)
     cursor, paid = (rows[PUBLIC + NEIGHBOURS + i * layout.paths :][: layout.paths].T for i in (0, 1))
     progress = Progress(paid, rows[_FRONTIER], rows[_SKIPPED], rows[OFF_ROUTE])
     touching = whole[PUBLIC : PUBLIC + NEIGHBOURS].T
-    state = EnvState(
-        whole[PLACE], whole[TIMESTEP], whole[OUTCOME], Pose(*rows[POSE]), cursor, touching, progress
-    )
+    state = EnvState(whole[PLACE], whole[TIMESTEP], whole[OUTCOME], Pose(*rows[POSE]), cursor, touching, progress)
     running, state = simulator.restarted(state, state.scenario)
     pose = Pose(*rows[CONTROL]) if replay else drive(state.pose, rows[:2].T)
     state, step = simulator.advance(state, pose, running)
@@ -129,9 +128,7 @@ class Batch:
 
     def _run_share(self, rows: np.ndarray, to_numpy: Any) -> tuple[np.ndarray, np.ndarray]:
         count, size = rows.shape[1], self._size
-        flat = to_numpy(
-            self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip"))
-        )
+        flat = to_numpy(self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip")))
         split = len(rows) * size
         return flat[:split].reshape(-1, size)[:, :count], flat[split:].reshape(size, -1)[:count]
 
@@ -141,9 +138,7 @@ class Batch:
         share = math.ceil(self.count / max(min(checks.cores(), self.count // _MIN_SHARE), 1))
         block = math.ceil(share / math.ceil(share / _BLOCK))
         self._size = block * math.ceil(share / block)
-        self._call = functools.partial(
-            _compiled((static, self._replay), block), to_device(arrays, cpu.device)
-        )
+        self._call = functools.partial(_compiled((static, self._replay), block), to_device(arrays, cpu.device))
         self._simulator = self.pool.on_host
         self._shares = [slice(begin, begin + self._size) for begin in range(0, self.count, self._size)]
 
@@ -160,9 +155,7 @@ def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
     pose, timestep, outcome = row[POSE], int(row[TIMESTEP]), int(row[OUTCOME])
     log = scenario.log[:, :2].astype(np.float64), np.ones(len(scenario.log), bool)
     now = timestep, outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, pose[2], pose[3]
-    return SimulatorState(
-        pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep)
-    )
+    return SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep))
 
 
 @functools.lru_cache(maxsize=64)

@@ -20,11 +20,10 @@ _TESTED = jaxlib.__version__.startswith("0.10.")
 @functools.cache
 def device() -> Any:
     """A CPU device that computes on the calling thread. It is ours alone, so no JAX setting has to change."""
-    return (
-        xla_client.make_cpu_client(asynchronous=False).devices()[0]
-        if _TESTED
-        else jax.local_devices(backend="cpu")[0]
-    )
+    if not _TESTED:
+        return jax.local_devices(backend="cpu")[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

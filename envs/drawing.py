@@ -73,9 +73,7 @@ class _Canvas:
                 self.pen.polygon(shape.ravel().tolist(), fill, outline)
 
     def cars(self, xy: np.ndarray, yaw: np.ndarray, size: np.ndarray, colour: str) -> None:
-        outline = (
-            np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6]]) * size[:, None] / 2
-        )
+        outline = np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6]]) * size[:, None] / 2
         turned = to_frame(outline[..., 0], outline[..., 1], np.cos(yaw)[:, None], -np.sin(yaw)[:, None])
         self.shapes(np.stack(turned, axis=-1) + xy[:, None], colour, INK)
 
@@ -158,9 +156,7 @@ def overview(scenario: Scenario, now: Moment) -> Image.Image:
 
 def _palette() -> Image.Image:
     """Our colours, and the blends that their edges make on the road and on the caption bars."""
-    colours = np.array(
-        [ImageColor.getrgb(c) for c in (ROAD, INK, GRASS, MARKING, TRACK, "white", *_LEGEND.values())]
-    )
+    colours = np.array([ImageColor.getrgb(c) for c in (ROAD, INK, GRASS, MARKING, TRACK, "white", *_LEGEND.values())])
     share = np.linspace(0, 1, 5)[:, None, None, None]
     palette = Image.new("P", (1, 1))
     palette.putpalette((share * colours[:2, None] + (1 - share) * colours).astype(np.uint8).tobytes())

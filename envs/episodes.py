@@ -38,13 +38,9 @@ class Episodes:
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}")
         if settings and not paid:
-            raise TypeError(
-                f"Drive-v0 has no setting {next(iter(settings))!r}; RouteDrive-v0 takes the reward's"
-            )
+            raise TypeError(f"Drive-v0 has no setting {next(iter(settings))!r}; RouteDrive-v0 takes the reward's")
         self.count, self.config = count, RewardConfig.from_settings(settings) if paid else None
-        self._pool_size = (
-            None if pool_size is None else checks.whole_number("pool_size", pool_size, minimum=1)
-        )
+        self._pool_size = None if pool_size is None else checks.whole_number("pool_size", pool_size, minimum=1)
         self._pool_episodes = checks.whole_number("pool_episodes", pool_episodes, minimum=1)
         self.scenarios = scenario_set(scenarios)
         self._batch: Batch | None = None
@@ -97,9 +93,7 @@ class Episodes:
             return indices
         found = pool.indices[pool.first : pool.first + pool.count] == indices[:, None]
         if not found.any(axis=1).all():
-            raise ValueError(
-                "with a pool, options['scenario'] needs a reset of all envs: leave out reset_mask"
-            )
+            raise ValueError("with a pool, options['scenario'] needs a reset of all envs: leave out reset_mask")
         return pool.first + found.argmax(axis=1)
 
     def draw(self, envs: np.ndarray) -> np.ndarray:

@@ -113,9 +113,7 @@ def evaluate(
     batch, result = Batch(pool, count, replay), Evaluation([], [])
     with progress_bar(total=len(scenarios), desc="driving", unit="episode") as bar:
         for places in _batches(pool, count):
-            for finished in _drive(
-                batch, places, policy if callable(policy) else named[policy], result, record
-            ):
+            for finished in _drive(batch, places, policy if callable(policy) else named[policy], result, record):
                 bar.update(finished)
     return result
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, namespace
-from routegym.geometry import project, ranges
+from routegym.arrays import Array, namespace, ranges
+from routegym.geometry import project
 
 CELL_M = 6.0
 

@@ -51,9 +51,9 @@ class Lookup(NamedTuple):
         if anywhere is not None:
 
             def visit(carry: Any, inputs: Any, round_: Array) -> Any:
-                first_point, segments, *at, cursor, radius = inputs
+                first_point, segments, x, y, cursor, radius = inputs
                 first = jnp.minimum(round_ * width, segments - 1)
-                cost, found = self._best(first_point, first, *at, 0 * segments, segments, (cursor, radius))
+                cost, found = self._best(first_point, first, x, y, 0 * segments, segments, (cursor, radius))
                 return jnp.minimum(cost, carry[0]), jnp.where(cost < carry[0], first + found, carry[1])
 
             rounds = jnp.where(anywhere, (segments.max(axis=1) + width - 1) // width, 0)
@@ -67,9 +67,7 @@ class Lookup(NamedTuple):
             )
 
         x0, y0, dx, dy = self._segment(first_point + index)
-        share, squared = project(
-            x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1)
-        )
+        share, squared = project(x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1))
         distance = jnp.sqrt(squared)
         left = jnp.where(dx * (y - y0) < dy * (x - x0), -distance, distance)
         return Feet(distance, (index + share) * PATH_SPACING_M, left)
@@ -97,9 +95,7 @@ class Lookup(NamedTuple):
         return x0, y0, x1 - x0, y1 - y0
 
     def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
-        first_point, segments = (
-            pick(f, path)[:, None] for f in (self.places.first_point, self.places.segments)
-        )
+        first_point, segments = (pick(f, path)[:, None] for f in (self.places.first_point, self.places.segments))
         place = arc / PATH_SPACING_M
         index = jnp.clip(place.astype(jnp.int32), 0, segments - 1)
         x0, y0, dx, dy = self._segment(first_point + index)

@@ -19,10 +19,8 @@ OBSERVATION_SIZE = OWN_FEATURES + NEIGHBOURS * len(_USER_SCALE)
 def observe(own: list[Array], route: list[Array], near: Neighbours) -> Array:
     """The observations (envs, `OBSERVATION_SIZE`)."""
     o = near.traffic
-    users = o._replace(vx=o.vx - own[0][:, None])[: len(_USER_SCALE)]
-    users = [
-        jnp.where(near.present, field / scale, 0) for field, scale in zip(users, _USER_SCALE, strict=True)
-    ]
+    seen = o._replace(vx=o.vx - own[0][:, None])[: len(_USER_SCALE)]
+    users = [jnp.where(near.present, field / scale, 0) for field, scale in zip(seen, _USER_SCALE, strict=True)]
     blocks = [jnp.stack(own, axis=-1) / _OWN_SCALE, *route, *users]
     return jnp.concat([jnp.clip(block, -BOUND, BOUND) for block in blocks], axis=-1)
 
@@ -45,10 +43,12 @@ class View(NamedTuple):
         shape, own = observation.shape[:-1], observation[..., :4] * _OWN_SCALE
         route = observation[..., 4 : OWN_FEATURES - 3].reshape(*shape, 2, -1) * POINT_SCALE_M
         return cls(
-            *(own[..., i] for i in range(4)),
+            speed=own[..., 0],
+            yaw_rate=own[..., 1],
+            length=own[..., 2],
+            width=own[..., 3],
             route=route.swapaxes(-1, -2),
             room=observation[..., OWN_FEATURES - 3 : OWN_FEATURES - 1] * ROOM_SCALE_M,
             distance_left=observation[..., OWN_FEATURES - 1] * DISTANCE_SCALE_M,
-            users=observation[..., OWN_FEATURES:].reshape(*shape, -1, NEIGHBOURS).swapaxes(-1, -2)
-            * _USER_SCALE,
+            users=observation[..., OWN_FEATURES:].reshape(*shape, -1, NEIGHBOURS).swapaxes(-1, -2) * _USER_SCALE,
         )

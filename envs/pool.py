@@ -51,9 +51,7 @@ class Pool:
         pool._set_up(scenarios, size, config, max_step)
         return pool
 
-    def _set_up(
-        self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float
-    ) -> None:
+    def _set_up(self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float) -> None:
         self.scenarios, self._config = scenarios, config
         self.size = DEFAULT_SIZE if size is None else checks.whole_number("the pool's size", size, minimum=1)
         self.streams = len(scenarios) > 2 * self.size and not (size is None and scenarios.in_memory)
@@ -108,9 +106,7 @@ class Pool:
         loaded = list(self.scenarios[indices[: self.size]])
         while (fill := ((part := build_part(loaded, self._layout)).sizes / self._room).max()) > 1:
             if len(loaded) == 1:
-                raise ValueError(
-                    f"scenario {loaded[0].name} does not fit the pool: give the pool a greater size"
-                )
+                raise ValueError(f"scenario {loaded[0].name} does not fit the pool: give the pool a greater size")
             loaded = loaded[: max(int(0.9 * len(loaded) / fill), 1)]
         half = 1 - self.first // self.size
         self.first, self.count = half * self.size, len(loaded)
@@ -121,9 +117,7 @@ class Pool:
         arrays = []
         for field, array in enumerate(new):  # new arrays, as JAX may share the old ones' memory
             axis = growing_axis(field)
-            kept = (
-                np.split(self.on_host.bank[field], 2, axis)[1 - half] if hasattr(self, "on_host") else array
-            )
+            kept = np.split(self.on_host.bank[field], 2, axis)[1 - half] if hasattr(self, "on_host") else array
             arrays.append(np.concat([kept, array] if half else [array, kept], axis))
         drawn = np.array([self.first, self.count], np.int32)
         self.on_host = Simulator.tree_unflatten((self._layout, self._config), (Bank(*arrays), drawn))

@@ -21,9 +21,7 @@ class RouteDriveVecEnv(VecEnv):
     """
 
     def __init__(self, num_envs: int = 64, scenarios: Any = None, **settings: Any):
-        self.envs = RouteDriveVectorEnv(
-            num_envs, scenarios, autoreset_mode=AutoresetMode.SAME_STEP, **settings
-        )
+        self.envs = RouteDriveVectorEnv(num_envs, scenarios, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
         super().__init__(num_envs, self.envs.single_observation_space, self.envs.single_action_space)
         self.metadata = self.envs.metadata
         self._returns, self._lengths, self._began = np.zeros(num_envs), np.zeros(num_envs, int), time.time()

@@ -85,9 +85,7 @@ class Simulator:
         self.__dict__ = to_device(self.holding(scenario_set(scenarios), config)).__dict__
 
     @classmethod
-    def holding(
-        cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M
-    ) -> "Simulator":
+    def holding(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M) -> "Simulator":
         """A simulator with its arrays in NumPy, for cars that move at most `max_step` metres a step."""
         layout = Layout.of(scenarios, config, max_step)
         part = build_part(list(scenarios), layout)
@@ -177,9 +175,7 @@ class Simulator:
         car = pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)
         near = neighbours(lookup, timestep, *car)
         collided, touching = collision(near, state.touching, pose.speed, lookup.values.length)
-        events = Events(
-            collided, lookup.off_road(*car), False, timestep >= lookup.places.time_limit, 0 * pose.x
-        )
+        events = Events(collided, lookup.off_road(*car), False, timestep >= lookup.places.time_limit, 0 * pose.x)
 
         fix = track(lookup, state.cursor, state.pose[:2], pose[:2], MAX_DISTANCE_M)
         if config is None:
@@ -188,9 +184,7 @@ class Simulator:
             same_search = config.terminate_off_route and config.max_distance == MAX_DISTANCE_M
             paid = fix if same_search else locate(config, lookup, state.progress, state.pose[:2], pose[:2])
             progress, terms, outcome = route_reward(config, lookup, state.progress, paid, events)
-        progress, outcome = select(
-            moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome)
-        )
+        progress, outcome = select(moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome))
         terms = RewardTerms(*(jnp.where(moves, term, 0) for term in terms))
 
         turn = jnp.remainder(pose.yaw - state.pose.yaw + np.pi, 2 * np.pi) - np.pi

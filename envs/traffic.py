@@ -42,7 +42,7 @@ class Neighbours(NamedTuple):
 def _relative(car: Car, other: Traffic) -> Traffic:
     x, y = other.x + other.vx * car.overtime - car.x, other.y + other.vy * car.overtime - car.y
     turned = (to_frame(*pair, car.cos, car.sin) for pair in ((x, y), other[2:4], other[4:6]))
-    return Traffic(*(value for pair in turned for value in pair), *other[6:])
+    return Traffic._make([*(value for pair in turned for value in pair), *other[6:]])
 
 
 def _smallest(keys: Array) -> Array:
@@ -75,20 +75,16 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
 
     def keys(car: Car, first: Array, count: Array, skipped: Array) -> Array:
-        o = _relative(
-            car, Traffic(*runs(bank.traffic[:-1], first + jnp.minimum(skipped, count), width), appears=None)
-        )
+        o = _relative(car, Traffic._make([*runs(bank.traffic[:-1], first + jnp.minimum(skipped, count), width), None]))
         along, across = to_frame(o.x, o.y, o.cos, o.sin)
         gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
         touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
         index = skipped + jnp.arange(width)
         seen = (index < count[:, None]) & (o.user != car.user)
-        return ranked(
-            jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf), index & (MAX_CROWD - 1), _BITS
-        )
+        return ranked(jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf), index & (MAX_CROWD - 1), _BITS)
 
     def visit(best: Array, inputs: Any, round_: Array) -> Array:
-        return _smallest(jnp.concat([best, keys(*inputs, skipped=(round_ + 1) * width)], axis=1))
+        return _smallest(jnp.concat([best, keys(inputs[0], inputs[1], inputs[2], (round_ + 1) * width)], axis=1))
 
     best = _smallest(keys(car, first, count, 0))
     if lookup.layout.crowded:

@@ -13,8 +13,8 @@ from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, 
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.state import SimulatorState
+from routegym.wrappers.infos import with_masks
 from routegym.wrappers.reward import Outcome, endings
-from routegym.wrappers.vector import with_masks
 
 
 class DriveVectorEnv(gym.vector.VectorEnv):
@@ -52,28 +52,21 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         self.observation_space, self.action_space = (batch_space(space, self.num_envs) for space in spaces())
         self._all, self._returns, self._seeded = np.ones(self.num_envs, bool), np.zeros(self.num_envs), False
 
-    def reset(
-        self, *, seed: Any = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         options = dict(options or {})
         mask = np.asarray(options.pop("reset_mask", self._all))
         if mask.dtype != bool or mask.shape != self._all.shape:
-            raise ValueError(
-                f"options['reset_mask'] must be {self.num_envs} bools, not {mask.dtype} {mask.shape}"
-            )
+            raise ValueError(f"options['reset_mask'] must be {self.num_envs} bools, not {mask.dtype} {mask.shape}")
         seeds = [None] * self.num_envs if seed is None else seed
         if isinstance(seeds, int | np.integer):
             super().reset(seed=int(seed))
             seeds = range(int(seed), int(seed) + self.num_envs)
         if len(seeds) != self.num_envs:
             raise ValueError(f"seed must be one int, or one for each of the {self.num_envs} envs")
-        rng = [None] * self.num_envs
+        rng: list[Any] = [None] * self.num_envs
         if seed is not None or not self._seeded:
             wanted = (s is not None or not self._seeded for s in seeds)
-            rng = [
-                np.random.default_rng(s) if w and m else None
-                for s, w, m in zip(seeds, wanted, mask, strict=True)
-            ]
+            rng = [np.random.default_rng(s) if w and m else None for s, w, m in zip(seeds, wanted, mask, strict=True)]
         self._episodes.reset(rng, options, None if mask.all() else np.flatnonzero(mask))
         self._seeded, self._returns[mask] = True, 0
         return self._episodes.batch.observation, self._report(mask)[-1]
@@ -87,9 +80,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
             batch.rows[PLACE, ended], self._returns[ended] = episodes.draw(ended), 0
         batch.step(actions)
         if self._limit is not None:
-            batch.rows[OUTCOME, (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)] = (
-                Outcome.TIME_LIMIT
-            )
+            batch.rows[OUTCOME, (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)] = Outcome.TIME_LIMIT
         reward, outcome, info = self._report(self._all)
         self._returns += reward
         if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
@@ -115,9 +106,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         """The state of all envs, without their logs, paths and traffic."""
         batch = self._episodes.batch
         (x, y, yaw, speed), outcome = batch.rows[POSE].astype(np.float64), batch.rows[OUTCOME]
-        origin = np.array(
-            [batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()]
-        )
+        origin = np.array([batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()])
         now = (
             batch.rows[TIMESTEP].astype(int),
             outcome == Outcome.COLLISION,
@@ -139,9 +128,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
             return None
         batch, frames = self._episodes.batch, []
         for env, row in enumerate(batch.rows.T.tolist()):
-            now = drawing.Moment(
-                int(row[TIMESTEP]), np.array([trace_step(row)]), self._returns[env], int(row[OUTCOME])
-            )
+            now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self._returns[env], int(row[OUTCOME]))
             frames.append(np.asarray(drawing.frame(batch.scenario(env), now, self._paid)))
         return tuple(frames)
 

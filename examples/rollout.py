@@ -12,9 +12,7 @@ import routegym  # noqa: F401  (registers the environments)
 from routegym.envs import follow
 from routegym.wrappers import Outcome
 
-env = gym.make(
-    "routegym/RouteDrive-v0", scenarios=sys.argv[1] if sys.argv[1:] else None, render_mode="rgb_array"
-)
+env = gym.make("routegym/RouteDrive-v0", scenarios=sys.argv[1] if sys.argv[1:] else None, render_mode="rgb_array")
 for seed in range(5):
     observation, info = env.reset(seed=seed)
     total, done = 0.0, False

@@ -32,7 +32,9 @@ from tqdm import tqdm
 
 import routegym
 from routegym.envs import Pool, View
+from routegym.geometry import project
 from routegym.scenarios import generate, load
+from routegym.wrappers.observation import LOOKAHEAD_M
 
 STARTED = time.monotonic()
 TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
@@ -45,9 +47,7 @@ def option(default, text, **keywords):
 @dataclasses.dataclass(frozen=True)
 class Args:
     seed: int = option(0, "for the network, the generated training set and the split")
-    scenarios: str = option(
-        "", "a file, folder or pack to train on too; some recordings are held out to test"
-    )
+    scenarios: str = option("", "a file, folder or pack to train on too; some recordings are held out to test")
     ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
     generated: int = option(2100, "generated training scenarios")
     test_size: int = option(700, "the most scenarios to test on")
@@ -55,12 +55,12 @@ class Args:
     steps: int = option(60_000_000, "env steps to train for")
     minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
     envs: int = option(512, "envs in all, shared between the devices")
-    horizon: int = option(32, "steps of each env between updates")
+    horizon: int = option(64, "steps of each env between updates")
     epochs: int = option(2, "passes over each batch")
-    minibatch: int = option(2048, "samples to a gradient step")
+    minibatch: int = option(4096, "samples to a gradient step")
     learning_rate: float = option(3e-3, "annealed to 0")
-    discount: float = option(0.997, "of future reward")
-    gae_lambda: float = option(0.9, "of the advantage estimate")
+    discount: float = option(0.993, "of future reward")
+    gae_lambda: float = option(0.95, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
     entropy: float = option(0.002, "weight of the entropy bonus")
     cpu_devices: int = option(2, "devices to split the CPU into, where there is no accelerator")
@@ -73,32 +73,24 @@ class Args:
 
 
 def features(observation):
-    """The observation, rescaled so that the differences that matter, such as one lane, are about 1."""
+    """The observation, recast so that the differences that matter, such as one lane, are about 1."""
     view = View.of(observation)
-    x, y, vx, vy, cos, sin, length, width = jnp.moveaxis(view.users, -1, 0)
-    nearest_in = jnp.clip(
-        -(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, 5
-    )  # seconds, at these velocities
+    x, y, vx, vy, cos, sin, length, _ = jnp.moveaxis(view.users, -1, 0)
+    speed, touch = view.speed[..., None], (length + view.length[..., None]) / 2
+    nearest_in = jnp.clip(-(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, 5)  # seconds, at these velocities
     miss = jnp.hypot(x + vx * nearest_in, y + vy * nearest_in)
-    bumper = x - jnp.clip(x, -(length + view.length[..., None]) / 2, (length + view.length[..., None]) / 2)
-    users = [
-        x / 30,
-        jnp.tanh(bumper / 8),
-        y / 20,
-        jnp.tanh(y / 3),
-        jnp.exp(-y * y / 8),
-        vx / 8,
-        vy / 5,
-        cos,
-        sin,
-    ]
-    users += [nearest_in / 3, jnp.exp(-miss / 4), width / 2]
-    users = jnp.stack(users, axis=-1) * (length > 0)[..., None]
-    own = jnp.concat(
-        [2 * observation[..., :12], jnp.tanh(5 * observation[..., 12:20]), 2 * observation[..., 12:23]],
-        axis=-1,
-    )
-    return own, users
+    users = [x / 30, jnp.tanh((x - jnp.clip(x, -touch, touch)) / 8), y / 20, jnp.tanh(y / 3), vx / 8, vy / 5]
+    users += [cos, sin, jnp.exp(-miss / 4), (vx + speed) / 10]
+    # Will it be on our route, and how far from where we will be? Without this the agent waits for every car.
+    start, step = view.route[..., None, :-1, :], jnp.diff(view.route, axis=-2)[..., None, :, :]
+    for seconds in (0.0, 1.0, 2.0, 3.5):
+        to = jnp.stack([x + (vx + speed) * seconds, y + vy * seconds], axis=-1)[..., None, :] - start
+        share, squared = project(to[..., 0], to[..., 1], step[..., 0], step[..., 1])
+        near, arc = 1 / (1 + (squared / 6) ** 2), LOOKAHEAD_M[:-1] + share * np.diff(LOOKAHEAD_M)
+        gap, near = (near * arc).sum(axis=-1) / (near.sum(axis=-1) + 1e-9) - speed * seconds, near.max(axis=-1)
+        users += [near, near * jnp.tanh(gap / 15), near / (1 + (gap / 7) ** 2)]
+    own = [2 * observation[..., :23], jnp.tanh(5 * observation[..., 12:20])]  # how far left the route is, finely
+    return jnp.concat(own, axis=-1), jnp.stack(users, axis=-1) * (length > 0)[..., None]
 
 
 class Agent(eqx.Module):
@@ -111,9 +103,7 @@ class Agent(eqx.Module):
 
     def __init__(self, key):
         keys = jax.random.split(key, 3)
-        self.encoder = eqx.nn.Linear(
-            12, 32, use_bias=False, key=keys[0]
-        )  # so that an empty place adds nothing
+        self.encoder = eqx.nn.Linear(22, 32, use_bias=False, key=keys[0])  # so that an empty place adds nothing
         actor = eqx.nn.MLP(31 + 32, 2, 64, 2, key=keys[1])
         self.actor = eqx.tree_at(lambda mlp: mlp.layers[-1].weight, actor, replace_fn=lambda w: w / 20)
         self.critic = eqx.nn.MLP(31 + 32, "scalar", 64, 2, key=keys[2])
@@ -197,9 +187,7 @@ def improve(args, agent, optimizer_state, batch, done, key):
 
     def descend(carry, rows):
         weights, optimizer_state = carry
-        gradient = eqx.filter_grad(loss)(
-            eqx.combine(weights, shapes), args, jax.tree.map(lambda a: a[rows], batch)
-        )
+        gradient = eqx.filter_grad(loss)(eqx.combine(weights, shapes), args, jax.tree.map(lambda a: a[rows], batch))
         flat, unflatten = ravel_pytree(gradient)  # one exchange between devices, not one for each layer
         update, optimizer_state = OPTIMIZER.update(unflatten(jax.lax.pmean(flat, "envs")), optimizer_state)
         rate = args.learning_rate * jnp.maximum(1 - done, 0)
@@ -267,9 +255,7 @@ def train(args, agent, scenarios, test):
         bar_format="{l_bar}{bar}| {elapsed}{postfix}",
     ) as bar:
         while done < 1:
-            if steps >= refresh_at and pool.refresh(
-                state.scenario
-            ):  # only a pack too large to hold is refreshed
+            if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
                 simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
                 refresh_at = steps + 2000 * pool.size * args.processes
             own_weights = remeshed(weights, local, shared)
@@ -290,15 +276,9 @@ def train(args, agent, scenarios, test):
                     min(1.25 * steps, steps + 5e6),
                 )
                 if args.process == 0:
-                    success = routegym.evaluate(
-                        functools.partial(act, agent), test, batch_size=1024
-                    ).success_rate
-                    curve.append(
-                        {"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success}
-                    )
-                    bar.set_postfix_str(
-                        f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal"
-                    )
+                    success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
+                    curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
+                    bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
     return agent, curve
 
 
@@ -346,7 +326,7 @@ def main(args):
         or samples % args.minibatch
     ):
         raise ValueError(
-            f"--envs and --minibatch must be multiples of the {devices} devices, and --minibatch divide --envs times --horizon"
+            f"--envs and --minibatch must be multiples of {devices} devices; --minibatch must divide envs x horizon"
         )
     if not (args.generated or args.scenarios) or not 0 <= args.seed < TEST_SEED or args.steps < 1:
         raise ValueError("needs --generated or --scenarios, --steps above 0, and --seed from 0 to 2**31 - 1")
@@ -379,9 +359,7 @@ if __name__ == "__main__":
     )
     for field in dataclasses.fields(Args):
         kind = {"action": "store_true"} if field.type is bool else {"type": field.type}
-        parser.add_argument(
-            "--" + field.name.replace("_", "-"), default=field.default, **kind, **field.metadata
-        )
+        parser.add_argument("--" + field.name.replace("_", "-"), default=field.default, **kind, **field.metadata)
     arguments = Args(**vars(parser.parse_args()))
     if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", arguments.cpu_devices)

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class RouteMetric(AbstractMetric):
             xy=xp.broadcast_to(xp.where(state.valid[..., None], state.xy, 0), (*shape, 2)),
             log_xy=xp.where(state.log_valid[..., None], state.log_xy, 0),
         )
-        value, valid = self._measure(state, state.sdc_paths)
+        value, valid = self._measure(state, cast(Paths, state.sdc_paths))
         return MetricResult(value[()], valid[()])
 
     def _compute_in_halves(self, state: SimulatorState) -> MetricResult:

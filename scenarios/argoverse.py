@@ -38,8 +38,7 @@ def read(path: Path) -> Iterator[Recording]:
     except (TypeError, ValueError) as error:
         raise Unusable(f"a column holds values of the wrong type: {error}") from None
     maps = [
-        path.with_name(f"log_map_archive_{key}.json")
-        for key in (path.stem.removeprefix("scenario_"), Path(name).name)
+        path.with_name(f"log_map_archive_{key}.json") for key in (path.stem.removeprefix("scenario_"), Path(name).name)
     ]
     lanes = _lanes(next((file for file in maps if file.exists()), maps[0]))
     # Scenes that were cut from one drive share a slice.
@@ -67,11 +66,8 @@ def _tracks(table: Any) -> list[Track]:
     ids = table["track_id"].cast("string").combine_chunks().dictionary_encode()
     track, steps = ids.indices.to_numpy(), table["timestep"].to_numpy().astype(float)
     states = np.column_stack([table[column].to_numpy() for column in _STATE]).astype(float)
-    order, tracks = np.lexsort([steps, track]), []
-    for name, rows in sorted(
-        zip(ids.dictionary.to_pylist(), np.split(order, np.cumsum(np.bincount(track))[:-1]), strict=True),
-        key=lambda pair: pair[0],
-    ):
+    runs, tracks = np.split(np.lexsort([steps, track]), np.cumsum(np.bincount(track))[:-1]), []
+    for name, rows in sorted(dict(zip(ids.dictionary.to_pylist(), runs, strict=True)).items()):
         kind, state = table["object_type"][rows[0]].as_py(), states[rows]
         if kind in _SIZES_M:
             motion = steps[rows] * _STEP_S, state[:, :2], state[:, 2], state[:, 3:]
@@ -84,13 +80,12 @@ def _lanes(path: Path) -> list[Lane]:
         raise Unusable("its map is missing: a log_map_archive_*.json of the same id must lie beside it")
     check_size(path)
     try:
-        segments = sorted(
-            json.loads(path.read_bytes())["lane_segments"].values(), key=lambda lane: lane["id"]
-        )
+        segments = sorted(json.loads(path.read_bytes())["lane_segments"].values(), key=lambda lane: lane["id"])
         index = {segment["id"]: i for i, segment in enumerate(segments)}
         return [
             Lane.between(
-                *(_points(segment[f"{side}_lane_boundary"]) for side in ("left", "right")),
+                _points(segment["left_lane_boundary"]),
+                _points(segment["right_lane_boundary"]),
                 [index[other] for other in segment["successors"] if other in index],
                 routable=segment["lane_type"] != "BIKE",
             )

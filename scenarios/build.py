@@ -45,9 +45,7 @@ def scenarios_of(recording: Recording, ego: str) -> Iterator[Scenario | Skipped]
     tasks = recording.tasks if ego == "default" else ()
     tasks = tasks or [user for user, track in enumerate(recording.tracks) if track.is_vehicle]
     if not tasks:
-        raise Unusable(
-            "has no recorded vehicle" if ego == "recorded" else "has no task and no recorded vehicle"
-        )
+        raise Unusable("has no recorded vehicle" if ego == "recorded" else "has no task and no recorded vehicle")
     for task in tasks:
         name = f"{recording.name}/{(task if isinstance(task, Task) else recording.tracks[task]).name}"
         try:
@@ -71,10 +69,7 @@ class _Builder:
         origin = np.round((points.min(axis=0) + points.max(axis=0)) / 2)
         self.graph = LaneGraph([lane._replace(centre=lane.centre - origin) for lane in recording.lanes])
         self.tracks, self.rows = recording.tracks, resample(recording.tracks, origin)
-        if (
-            abs(points - origin).max() > MAX_EXTENT_M
-            or abs(self.rows[:, X:]).max(initial=0) > 2 * MAX_EXTENT_M
-        ):
+        if abs(points - origin).max() > MAX_EXTENT_M or abs(self.rows[:, X:]).max(initial=0) > 2 * MAX_EXTENT_M:
             raise Unusable(f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across")
         self.row_ends = self.rows[:, USER].searchsorted(np.arange(len(self.tracks) + 1))
         traffic = self.rows[self.rows[:, STEP].argsort(kind="stable")].astype(np.float32)
@@ -141,9 +136,7 @@ class _Builder:
             node = start[0][start[1].argmin()]
             return np.array([node, *graph.walk(node, wanted)])
         in_goal = np.isin(graph.lane, task.goal_lanes) & graph.routable
-        goals = [
-            graph.near(xy - self.scene.origin, max(radius, routes.SNAP_M)) for xy, radius in task.goal_areas
-        ]
+        goals = [graph.near(xy - self.scene.origin, max(radius, routes.SNAP_M)) for xy, radius in task.goal_areas]
         goals.append((np.flatnonzero(in_goal), np.zeros(in_goal.sum())))
         nodes, fit = map(np.concat, zip(*goals, strict=True))
         if not len(nodes):
@@ -164,8 +157,7 @@ class _Builder:
         route: np.ndarray,
     ) -> Scenario:
         on_route, off_route = (
-            tuple(line.astype(np.float32) for line in lines)
-            for lines in routes.derive_paths(self.graph, route)
+            tuple(line.astype(np.float32) for line in lines) for lines in routes.derive_paths(self.graph, route)
         )
         log = log.astype(np.float32)
         lines = [np.column_stack([line, np.arange(len(line)) * PATH_SPACING_M]) for line in on_route]
@@ -176,9 +168,7 @@ class _Builder:
             raise Unusable("starts off its route")
         span = np.column_stack([start, goal]).astype(np.float32)
         size = float(np.float32(size[0])), float(np.float32(size[1]))
-        return Scenario(
-            name, self.scene, user, size, first_step, time_limit(len(log)), log, on_route, off_route, span
-        )
+        return Scenario(name, self.scene, user, size, first_step, time_limit(len(log)), log, on_route, off_route, span)
 
 
 def _drives(log: np.ndarray) -> bool:

@@ -54,9 +54,7 @@ def _number(text: str | None, what: str) -> float:
     except ValueError:
         value = np.nan
     if not abs(value) < np.inf:
-        raise Unusable(
-            f"{what} is missing" if text is None else f"{what} is not a finite number: {text[:40]!r}"
-        )
+        raise Unusable(f"{what} is missing" if text is None else f"{what} is not a finite number: {text[:40]!r}")
     return value
 
 
@@ -74,9 +72,7 @@ def _value(state: Element, tag: str) -> float:
         return np.nan
     if (exact := element.findtext("exact")) is not None:
         return _number(exact, tag)
-    return (
-        _number(element.findtext("intervalStart"), tag) + _number(element.findtext("intervalEnd"), tag)
-    ) / 2
+    return (_number(element.findtext("intervalStart"), tag) + _number(element.findtext("intervalEnd"), tag)) / 2
 
 
 def _point(element: Element) -> tuple[float, float]:

@@ -15,9 +15,7 @@ from routegym.scenarios.recording import Recording, Track
 from routegym.scenarios.scenario import CAR_SIZE_M, STEP_S, Scenario
 from routegym.scenarios.sets import ScenarioSet
 
-_CLEARANCE_M = np.array(
-    [3.0, 0.6]
-)  # added to each car's length and width when traffic is checked for crashes
+_CLEARANCE_M = np.array([3.0, 0.6])  # added to each car's length and width when traffic is checked for crashes
 _LEADER_SHARE = 0.7
 _CANDIDATES = 12  # cars tried for each scenario; those that would hit an earlier one are left out
 
@@ -64,10 +62,10 @@ def _tracks(rng: np.random.Generator, layout: Layout) -> Iterator[Track]:
     poses, present = map(np.array, zip(*cars, strict=True))
     sizes = np.column_stack([rng.uniform(4, 5.2, len(cars)), rng.uniform(1.7, 2, len(cars))])
     sizes[0] = CAR_SIZE_M
-    clash, kept = _clashes(poses, present, sizes + _CLEARANCE_M), []
+    clash, kept = _clashes(poses, present, sizes + _CLEARANCE_M), np.zeros(len(cars), bool)
     for car, (pose, seen) in enumerate(zip(poses, present, strict=True)):
         if seen.any() and not clash[car, kept].any():
-            kept.append(car)
+            kept[car] = True
             xy, yaw, speed = pose[seen, :2], pose[seen, 2], pose[seen, 3:]
             velocity = speed * np.column_stack([np.cos(yaw), np.sin(yaw)])
             yield Track(str(car), times[seen], xy, yaw, velocity, tuple(sizes[car]), True)
@@ -89,12 +87,10 @@ def _clashes(poses: np.ndarray, present: np.ndarray, sizes: np.ndarray) -> np.nd
     """For each car and each one before it, whether they ever overlap."""
     a, b = np.tril_indices(len(poses), -1)
     gap = poses[b, :, :2] - poses[a, :, :2]
-    pair, step = np.nonzero(
-        (abs(gap[..., 0]) + abs(gap[..., 1]) < 2 * norm(sizes).max()) & present[a] & present[b]
-    )
+    pair, step = np.nonzero((abs(gap[..., 0]) + abs(gap[..., 1]) < 2 * norm(sizes).max()) & present[a] & present[b])
     a, b = a[pair], b[pair]
     yaw, turn = poses[a, step, 2], poses[b, step, 2] - poses[a, step, 2]
-    x, y = to_frame(*gap[pair, step].T, np.cos(yaw), np.sin(yaw))
+    x, y = to_frame(gap[pair, step, 0], gap[pair, step, 1], np.cos(yaw), np.sin(yaw))
     hit = boxes_overlap(x, y, np.cos(turn), np.sin(turn), tuple(sizes[a].T), tuple(sizes[b].T))
     clash = np.zeros((len(poses), len(poses)), bool)
     clash[a[hit], b[hit]] = True

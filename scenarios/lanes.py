@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import cKDTree
 
-from routegym.geometry import arc_lengths, interpolate, norm, ranges, to_frame
+from routegym.arrays import ranges
+from routegym.geometry import arc_lengths, interpolate, norm, to_frame
 from routegym.scenarios.scenario import Unusable
 
 NODE_SPACING_M = 2.0
@@ -16,6 +17,7 @@ MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_HALF_WIDTH_M = 25.0
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
 _MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
+_ABREAST_M = 0.75 * NODE_SPACING_M  # over half, as the inner lane's nodes fan out across a tight bend
 _SAME_LANE_M = 1.5  # centre lines closer than this overlap, as at a fork
 _PARALLEL_COS = 0.94  # 20 degrees
 _LANE_CHANGE_NODES = 5
@@ -31,9 +33,7 @@ class Lane(NamedTuple):
     routable: bool = True  # false for road that cars may touch but not follow, such as a bike lane
 
     @classmethod
-    def between(
-        cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int], routable: bool
-    ) -> "Lane":
+    def between(cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int], routable: bool) -> "Lane":
         """The lane between two boundaries. Their points pair up in order or, if the counts differ, by share."""
         if len(left) != len(right):
             shares = [arc / max(arc[-1], 1e-9) for arc in map(arc_lengths, (left, right))]
@@ -111,7 +111,7 @@ class LaneGraph:
     def _pair_nodes(self) -> None:
         """Nodes abreast of each other on touching lanes, as rows of (from, to)."""
         widest = min(2 * self.half_width.max(), 9.0) + _MAX_GAP_M
-        a, b = self.tree.query_pairs(np.hypot(widest, NODE_SPACING_M / 2), output_type="ndarray").T
+        a, b = self.tree.query_pairs(np.hypot(widest, _ABREAST_M), output_type="ndarray").T
         (x, y), (cos, sin) = self.xy.T, self.direction.T
         agree = cos[a] * cos[b] + sin[a] * sin[b]
         keep = (abs(agree) > _PARALLEL_COS) & self.routable[a] & self.routable[b]
@@ -120,7 +120,7 @@ class LaneGraph:
         mean = (cos[a] + sign * cos[b]) / 2, (sin[a] + sign * sin[b]) / 2
         ahead, left = to_frame(x[b] - x[a], y[b] - y[a], *mean)
         touch = abs(left) <= self.half_width[a] + self.half_width[b] + _MAX_GAP_M
-        keep = touch & (abs(ahead) <= 0.55 * NODE_SPACING_M)
+        keep = touch & (abs(ahead) <= _ABREAST_M)
         pairs, left, same = np.stack([a, b])[:, keep], left[keep], sign[keep] > 0
         self.left = np.concat(
             [pairs[:, same & (left >= _SAME_LANE_M)], pairs[::-1, same & (left <= -_SAME_LANE_M)]], axis=1
@@ -153,9 +153,7 @@ class LaneGraph:
         rows = np.append(self.tail[used].searchsorted(np.arange(count + 1)), len(used) + len(sources))
         data = np.concat([costs[used], source_costs]) + 1e-6
         columns = np.concat([self.head[used], sources])
-        graph = csr_array(
-            (data, columns.astype(np.int32), rows.astype(np.int32)), shape=(count + 1, count + 1)
-        )
+        graph = csr_array((data, columns.astype(np.int32), rows.astype(np.int32)), shape=(count + 1, count + 1))
         total, before = dijkstra(graph, indices=count, return_predecessors=True)
         total = total[targets] + target_costs
         if not len(total) or total.min() == np.inf:

@@ -1,6 +1,7 @@
 """Random road layouts for the generator."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -36,17 +37,13 @@ class Layout:
 
     def stream(self, *lanes: int) -> np.ndarray:
         """Chain lanes into a stream, and return its line."""
-        for before, after in zip(lanes, lanes[1:], strict=False):
-            self.lanes[before] = self.lanes[before]._replace(
-                successors=[*self.lanes[before].successors, after]
-            )
+        for before, after in itertools.pairwise(lanes):
+            self.lanes[before] = self.lanes[before]._replace(successors=[*self.lanes[before].successors, after])
         self.streams.append(np.concat([self.lanes[i].centre for i in lanes]))
         return self.streams[-1]
 
 
-def _curve(
-    pieces: list[tuple[float, float]], start: np.ndarray | None = None, yaw: float = 0.0
-) -> np.ndarray:
+def _curve(pieces: list[tuple[float, float]], start: np.ndarray | None = None, yaw: float = 0.0) -> np.ndarray:
     """A line with points a metre apart, from pieces of (length, curvature)."""
     curvature = np.concat([np.full(int(length), bend) for length, bend in pieces])
     heading = yaw + np.cumsum(curvature) - curvature / 2
@@ -119,9 +116,7 @@ def roundabout(rng: np.random.Generator) -> Layout:
         return road.lane(radius * np.column_stack([np.cos(at), np.sin(at)]))
 
     past = [ring(angle - mouth, angle + mouth) for angle in angles]
-    onward = [
-        ring(a + mouth, b - mouth) for a, b in zip(angles, [*angles[1:], angles[0] + 2 * np.pi], strict=True)
-    ]
+    onward = [ring(a + mouth, b - mouth) for a, b in zip(angles, [*angles[1:], angles[0] + 2 * np.pi], strict=True)]
     entries, exits = [], []
     for arm, angle in enumerate(angles):
         middle = _ray(angle, radius + 10, radius + rng.uniform(50, 65))

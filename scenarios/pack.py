@@ -88,16 +88,12 @@ class _Pack:
 
     def _connect(self) -> None:
         try:
-            self._db = sqlite3.connect(
-                f"{self._file.as_uri()}?immutable=1", uri=True, check_same_thread=False
-            )
+            self._db = sqlite3.connect(f"{self._file.as_uri()}?immutable=1", uri=True, check_same_thread=False)
             self._db.execute("PRAGMA trusted_schema = OFF")
             if self._db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
                 raise Unusable("not a routegym pack")
             if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise Unusable(
-                    f"a pack of format {version}, newer than this routegym's {FORMAT_VERSION}: upgrade"
-                )
+                raise Unusable(f"a pack of format {version}, newer than this routegym's {FORMAT_VERSION}: upgrade")
             pages, size = (self._db.execute(f"PRAGMA page_{n}").fetchone()[0] for n in ("count", "size"))
             if self._file.stat().st_size < pages * size:
                 raise Unusable("the pack is cut off")
@@ -132,9 +128,7 @@ class _Pack:
             row = db.execute("SELECT * FROM scenarios WHERE id = ?", (index,)).fetchone()
             _, scene_id, name, user, length, width, first_step, limit, *sealed = row
             if (scene := self._scenes.get(scene_id)) is None:
-                _, group, x, y, *blobs = db.execute(
-                    "SELECT * FROM scenes WHERE id = ?", (scene_id,)
-                ).fetchone()
+                _, group, x, y, *blobs = db.execute("SELECT * FROM scenes WHERE id = ?", (scene_id,)).fetchone()
                 road, traffic = _unsealed(*blobs)
                 scene = Scene(group, np.array([x, y]), road.reshape(-1, 6), traffic.reshape(-1, 9))
                 self._scenes[scene_id] = scene

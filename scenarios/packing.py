@@ -24,9 +24,7 @@ class PackReport(NamedTuple):
     skipped: collections.Counter[str]  # how often each reason came up
 
 
-def write_pack(
-    sources: Any, out: str | os.PathLike[str], ego: str = "default", workers: int = 1
-) -> PackReport:
+def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", workers: int = 1) -> PackReport:
     """Write one pack. If anything goes wrong, a pack that is already at `out` stays as it is.
 
     Args:
@@ -58,9 +56,7 @@ def _items(sources: Iterable[Any], target: Path, ego: str, workers: int) -> Iter
     for is_path, group in itertools.groupby(sources, lambda source: isinstance(source, str | os.PathLike)):
         if not is_path:
             for scenarios in group:
-                yield from _contents(
-                    scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios])
-                )
+                yield from _contents(scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios]))
             continue
         # A pack found in a folder that is being packed into it again is the old result, not a source.
         found = (f for path in group for f in files_in(path) if f == Path(path) or f.resolve() != target)

@@ -15,9 +15,7 @@ _CORRIDOR_M = 12.0  # lanes farther than this from a log cannot be the ones it d
 _END_WEIGHT = 4.0  # makes a well-fitting start or goal worth more than the metres that a worse one saves
 
 
-def plan(
-    graph: LaneGraph, start: tuple[np.ndarray, np.ndarray], goal: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
+def plan(graph: LaneGraph, start: tuple[np.ndarray, np.ndarray], goal: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     """The nodes of the shortest route between two results of `LaneGraph.near`."""
     nodes = graph.cheapest(graph.length, start[0], _END_WEIGHT * start[1], goal[0], _END_WEIGHT * goal[1])
     if nodes is None:
@@ -27,16 +25,12 @@ def plan(
 
 def match(graph: LaneGraph, log: np.ndarray, first: int | None = None) -> np.ndarray:
     """The nodes of the route that a log (rows of x, y and yaw) drove, from the node `first` if that is given."""
-    (sources, source_fit), (targets, target_fit) = (
-        graph.near(row[:2], SNAP_M, row[2]) for row in log[[0, -1]]
-    )
+    (sources, source_fit), (targets, target_fit) = (graph.near(row[:2], SNAP_M, row[2]) for row in log[[0, -1]])
     if first is not None:
         sources, source_fit = np.array([first]), np.zeros(1)
     arc = arc_lengths(log)
     half = arc.searchsorted(arc[-1] / 2)
-    if (
-        norm(log[-1] - log[0]) < 3 * SNAP_M < norm(log[half] - log[0])
-    ):  # or the cheapest route would be none at all
+    if norm(log[-1] - log[0]) < 3 * SNAP_M < norm(log[half] - log[0]):  # or the cheapest route would be none at all
         out = match(graph, log[: half + 1], first)
         return np.concat([out[:-1], match(graph, log[half:], out[-1])])
     even = interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, log[:, :2])
@@ -53,19 +47,23 @@ def match(graph: LaneGraph, log: np.ndarray, first: int | None = None) -> np.nda
     return nodes
 
 
-def derive_paths(
-    graph: LaneGraph, route: np.ndarray, laps: int = 1
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def derive_paths(graph: LaneGraph, route: np.ndarray, laps: int = 1) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The on-route and off-route polylines of a route, given as nodes. A closed one can be driven `laps` times."""
     lap, corridor = cover(graph, route)
-    ways, starts = lap, graph.xy[[way[0] for way in lap]]
+    ways = lap
     for _ in range(laps - 1):
-        ways = [np.concat([way, lap[norm(starts - graph.xy[way[-1]]).argmin()]]) for way in ways]
-    whole = [
-        [*graph.walk(w[0], BEHIND_M, backwards=True)[::-1], *w, *graph.walk(w[-1], BEYOND_M)] for w in ways
-    ]
+        ways = [_lapped(graph, way, lap) for way in ways]
+    whole = [[*graph.walk(w[0], BEHIND_M, backwards=True)[::-1], *w, *graph.walk(w[-1], BEYOND_M)] for w in ways]
     lines = [_evenly(graph, nodes, way) for nodes, way in zip(whole, ways, strict=True)]
     return lines, off_route_lines(graph, ways, graph.mask(np.concat(whole)), corridor)
+
+
+def _lapped(graph: LaneGraph, way: np.ndarray, lap: list[np.ndarray]) -> np.ndarray:
+    """`way`, and then the lap that its lane leads into."""
+    onward = np.array([way[-1], *graph.walk(way[-1], BEYOND_M)])
+    gaps = norm(graph.xy[onward, None] - graph.xy[[other[0] for other in lap]])
+    steps, which = divmod(int(gaps.argmin()), len(lap))
+    return np.concat([way, onward[1:steps], lap[which]])
 
 
 def cover(graph: LaneGraph, route: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -76,17 +74,13 @@ def cover(graph: LaneGraph, route: np.ndarray) -> tuple[list[np.ndarray], np.nda
     corridor = graph.abreast(graph.mask(graph.swept(route)))
     starts, goals = (np.flatnonzero(graph.abreast(graph.mask([node]))) for node in route[[0, -1]])
     # Of two nodes abreast on one lane, either will do, so the cost is only a preference for the car's own.
-    start_costs, goal_costs = (
-        0.2 * norm(graph.xy[n] - graph.xy[route[i]]) for n, i in ((starts, 0), (goals, -1))
-    )
+    start_costs, goal_costs = (0.2 * norm(graph.xy[n] - graph.xy[route[i]]) for n, i in ((starts, 0), (goals, -1)))
     lengths = np.where(corridor[graph.tail] & corridor[graph.head], graph.length, np.inf)
     ways: list[np.ndarray] = []
     covered = graph.mask([])
     while True:
         costs = lengths * np.where(covered[graph.head] | graph.changes_lane, 1, 0.02)
-        way = graph.cheapest(
-            costs, starts, start_costs + 5 * covered[starts], goals, goal_costs * (not ways) / 10
-        )
+        way = graph.cheapest(costs, starts, start_costs + 5 * covered[starts], goals, goal_costs * (not ways) / 10)
         if way is None or (~covered[way]).sum() < min(3, len(way)):
             return ways, corridor
         if len(ways) == MAX_PATHS:
@@ -135,8 +129,6 @@ def _evenly(graph: LaneGraph, nodes: list[int], way: np.ndarray) -> np.ndarray:
     line, first, last = graph.xy[nodes], nodes[0], nodes[-1]
     behind = max(BEHIND_M - norm(graph.xy[way[0]] - line[0]), 0) * (graph.previous[first] == first)
     beyond = max(BEYOND_M - norm(graph.xy[way[-1]] - line[-1]), 0) * (graph.next[last] == last)
-    line = np.concat(
-        [line[:1] - behind * graph.direction[first], line, line[-1:] + beyond * graph.direction[last]]
-    )
+    line = np.concat([line[:1] - behind * graph.direction[first], line, line[-1:] + beyond * graph.direction[last]])
     arc = arc_lengths(line)
     return interpolate(np.arange(0, arc[-1], PATH_SPACING_M), arc, line)

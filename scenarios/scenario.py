@@ -75,9 +75,7 @@ class Scenario:
     def sdc_paths(self) -> Paths:
         """The on-route and off-route paths."""
         paths = Paths.from_polylines(self.on_route, self.off_route)
-        x, y = (
-            np.where(paths.valid, v + o, 0) for v, o in zip((paths.x, paths.y), paths.origin, strict=True)
-        )
+        x, y = (np.where(paths.valid, v + o, 0) for v, o in zip((paths.x, paths.y), paths.origin, strict=True))
         arc = np.where(paths.on_route[:, None], np.arange(x.shape[1]) * PATH_SPACING_M, paths.arc_length)
         return paths._replace(x=x, y=y, arc_length=arc, origin=self.origin)
 
@@ -85,7 +83,8 @@ class Scenario:
         """The other road users, `timestep` steps into the episode."""
         traffic, step = self.scene.traffic, self.first_step + timestep
         shown = min(step, self.scene.steps - 1)
-        rows = traffic[slice(*traffic[:, STEP].searchsorted(np.float32([shown, shown + 1])))]
+        first, end = traffic[:, STEP].searchsorted(np.array([shown, shown + 1], np.float32))
+        rows = traffic[first:end]
         rows = rows[rows[:, USER] != self.sdc_user]
         xy = rows[:, X : Y + 1] + rows[:, VX : VY + 1] * ((step - shown) * STEP_S)
         return RoadUsers(xy, rows[:, YAW], rows[:, LENGTH:], np.ones(len(rows), bool))

@@ -54,9 +54,7 @@ class _List(list[Scenario]):
     in_memory = True
 
     def summaries(self) -> np.ndarray:
-        return np.array([summarise(scenario) for scenario in self], np.int64).reshape(
-            -1, len(Summary._fields)
-        )
+        return np.array([summarise(scenario) for scenario in self], np.int64).reshape(-1, len(Summary._fields))
 
 
 class ScenarioSet(Sequence[Scenario]):
@@ -68,9 +66,7 @@ class ScenarioSet(Sequence[Scenario]):
     def __init__(self, scenarios: Iterable[Scenario] = (), skipped: Iterable[Skipped] = ()):
         store = _List(scenarios)
         if wrong := [item for item in store if not isinstance(item, Scenario)]:
-            raise TypeError(
-                f"scenarios must be a ScenarioSet, a path or a list of scenarios; got {wrong[0]!r}"
-            )
+            raise TypeError(f"scenarios must be a ScenarioSet, a path or a list of scenarios; got {wrong[0]!r}")
         self._stores: list[Store] = [store]
         self._rows = np.arange(len(store))
         self._skipped: list[Callable[[], Iterable[Skipped]]] = [list(skipped).copy]
@@ -147,9 +143,7 @@ class ScenarioSet(Sequence[Scenario]):
             raise ValueError(f"test_share must be between 0 and 1, not {test_share}")
         _, recording, sizes = np.unique(self.summary().recording, return_inverse=True, return_counts=True)
         if len(sizes) < 2:
-            raise ValueError(
-                f"a split needs scenarios of at least 2 recordings, and this set has {len(sizes)}"
-            )
+            raise ValueError(f"a split needs scenarios of at least 2 recordings, and this set has {len(sizes)}")
         order = np.random.default_rng(checks.whole_number("seed", seed)).permutation(len(sizes))
         cut = abs(np.cumsum(sizes[order])[:-1] - test_share * len(self)).argmin() + 1
         test = np.isin(recording, order[:cut])

@@ -31,9 +31,7 @@ def _completed(track: Track, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         yaw = np.where(np.isnan(rows[:, 2]), yaw, rows[:, 2])
         known = np.flatnonzero(~np.isnan(yaw))
         rows[:, 2] = (
-            yaw[known[np.maximum(known.searchsorted(np.arange(len(yaw)), "right") - 1, 0)]]
-            if len(known)
-            else 0
+            yaw[known[np.maximum(known.searchsorted(np.arange(len(yaw)), "right") - 1, 0)]] if len(known) else 0
         )
     if (abs(rows[1:, 2] - rows[:-1, 2]) > np.pi).any():
         rows[:, 2] = np.unwrap(rows[:, 2])
@@ -42,9 +40,7 @@ def _completed(track: Track, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
     """The rows of `Scene.traffic`, in float64 and in order of road user."""
-    spans = np.array([(0, 0) if t.times is None else (t.times.min(), t.times.max()) for t in tracks]).reshape(
-        -1, 2
-    )
+    spans = np.array([(0, 0) if t.times is None else (t.times.min(), t.times.max()) for t in tracks]).reshape(-1, 2)
     if not ((spans >= 0) & (spans < MAX_STEPS * STEP_S)).all():
         raise Unusable(f"a time is outside the limit of 0 to {MAX_STEPS * STEP_S:.0f} s")
     first = np.ceil(spans[:, 0] / STEP_S - _ON_STEP).astype(int)

@@ -28,7 +28,8 @@ _NOT_A_SCENARIO = (
 # The fields that we read, as number, name and type. A type in brackets repeats.
 _MESSAGES = {
     "Point": "1 x double, 2 y double",
-    "State": "2 x double, 3 y double, 5 length float, 6 width float, 8 heading float, 9 vx float, 10 vy float, 11 valid bool",
+    "State": "2 x double, 3 y double, 5 length float, 6 width float, 8 heading float, 9 vx float, 10 vy float,"
+    "11 valid bool",
     "Track": "1 id int32, 2 type int32, 3 states [State]",
     "Lane": "2 type int32, 8 polyline [Point], 10 exits [int64]",
     "Edge": "2 polyline [Point]",
@@ -116,11 +117,10 @@ def _recording(record: bytes) -> Recording:
         raise Unusable(_NOT_A_SCENARIO) from None
     if not scenario.tracks or not scenario.times:
         raise Unusable(_NOT_A_SCENARIO)
-    times, tracks, tasks = np.array(scenario.times) - scenario.times[0], [], []
+    times, tasks = np.array(scenario.times) - scenario.times[0], []
+    tracks: list[Track] = []
     for index, track in enumerate(scenario.tracks):
-        states = _columns(track.states, "valid", "x", "y", "heading", "vx", "vy", "length", "width")[
-            : len(times)
-        ]
+        states = _columns(track.states, "valid", "x", "y", "heading", "vx", "vy", "length", "width")[: len(times)]
         if len(steps := np.flatnonzero(states[:, 0])):
             states = states[steps]
             tasks += [len(tracks)] * (index == scenario.sdc and scenario.HasField("sdc"))
@@ -143,14 +143,11 @@ def _lanes(features: Any) -> list[Lane]:
     arcs = [arc_lengths(edge) for edge in edges]
     if lines and edges and sum(arc[-1] for arc in arcs) < MAX_LANES_M:
         dense = [
-            interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, e)
-            for arc, e in zip(arcs, edges, strict=True)
+            interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, e) for arc, e in zip(arcs, edges, strict=True)
         ]
         room, _ = cKDTree(np.concat(dense)).query(np.concat(lines), distance_upper_bound=_HALF_WIDTH_M[1])
         widths = np.split(room.clip(*_HALF_WIDTH_M), np.cumsum([len(line) for line in lines])[:-1])
     return [
-        Lane(
-            line, width, [index[i] for i in feature.lane.exits if i in index], feature.lane.type != _BIKE_LANE
-        )
+        Lane(line, width, [index[i] for i in feature.lane.exits if i in index], feature.lane.type != _BIKE_LANE)
         for feature, line, width in zip(found, lines, widths, strict=True)
     ]

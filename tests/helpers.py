@@ -129,9 +129,7 @@ def commonroad_xml(cars=1):
     text += '<commonRoad commonRoadVersion="2020a" benchmarkID="ZAM_Straße-1_1_T-1" timeStepSize="0.1">\n'
     for i in (0, 1):
         left, right = (point(0.0, y) + point(150.0, y) for y in (3.5 * i + 3.5, 3.5 * i))
-        text += (
-            f'<lanelet id="{i + 1}"><leftBound>{left}</leftBound><rightBound>{right}</rightBound></lanelet>\n'
-        )
+        text += f'<lanelet id="{i + 1}"><leftBound>{left}</leftBound><rightBound>{right}</rightBound></lanelet>\n'
     for i in range(cars):
         x, shape = 20.0 + 10 * i, "<rectangle><length>4.0</length><width>1.8</width></rectangle>"
         states = "".join(state("state", x + step, 5.25, step) for step in range(1, 31))
@@ -139,7 +137,5 @@ def commonroad_xml(cars=1):
         text += f"{state('initialState', x, 5.25, 0)}<trajectory>{states}</trajectory></dynamicObstacle>\n"
     goal = "<circle><radius>2.0</radius><center><x>70.0</x><y>1.75</y></center></circle>"
     text += f'<planningProblem id="9">{state("initialState", 10.0, 1.75, 0)}<goalState><position>{goal}</position>'
-    return (
-        text
-        + "<time><intervalStart>0</intervalStart><intervalEnd>80</intervalEnd></time></goalState></planningProblem>\n</commonRoad>\n"
-    )
+    text += "<time><intervalStart>0</intervalStart><intervalEnd>80</intervalEnd></time>"
+    return text + "</goalState></planningProblem>\n</commonRoad>\n"

@@ -22,9 +22,7 @@ def folder(tmp_path):
         for step in range(50)
     ]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), place / "scenario_abc.parquet")
-    left, right = (
-        [{"x": x, "y": y, "z": 0} for x in xs] for y, xs in ((2, (1000, 1100)), (-2, (1000, 1010, 1100)))
-    )
+    left, right = ([{"x": x, "y": y, "z": 0} for x in xs] for y, xs in ((2, (1000, 1100)), (-2, (1000, 1010, 1100))))
     lane = {
         "id": 1,
         "lane_type": "VEHICLE",
@@ -47,9 +45,7 @@ def test_nested_folders_give_the_recording_car_or_a_reason_for_each_vehicle(fold
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_resaved_map_gives_the_same_scenario(folder, encoding):
     (clean,), file = load(folder), folder / "log_map_archive_abc.json"
-    file.write_text(
-        json.dumps(json.loads(file.read_text()), indent=2, sort_keys=True), encoding, newline="\r\n"
-    )
+    file.write_text(json.dumps(json.loads(file.read_text()), indent=2, sort_keys=True), encoding, newline="\r\n")
     np.testing.assert_array_equal(load(folder)[0].on_route, clean.on_route)
 
 
@@ -74,7 +70,5 @@ def test_real_drives_reach_their_goal(av2):
     scenarios = load(av2, "recorded")
     reached = {e.scenario: e.outcome == Outcome.GOAL for e in routegym.evaluate("log", scenarios).episodes}
     assert [goal for name, goal in reached.items() if name.endswith("/AV")] == [True] * 3
-    unexplained = [
-        reason for _, reason in scenarios.skipped if not reason.startswith(("parked", "off the map"))
-    ]
+    unexplained = [reason for _, reason in scenarios.skipped if not reason.startswith(("parked", "off the map"))]
     assert sum(reached.values()) - 3 >= 0.9 * (len(reached) - 3 + len(unexplained)) > 10

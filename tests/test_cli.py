@@ -10,9 +10,7 @@ from routegym.cli import main
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "good.xml").write_text(
-        commonroad_xml(cars=2).replace('id="9"', 'id="9&#10;&#155;2J"'), "utf-8"
-    )
+    (tmp_path / "good.xml").write_text(commonroad_xml(cars=2).replace('id="9"', 'id="9&#10;&#155;2J"'), "utf-8")
     (tmp_path / "bad.xml").write_text("<commonRoad")
     return tmp_path
 

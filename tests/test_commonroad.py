@@ -16,14 +16,10 @@ def saved(tmp_path, content, name="a.xml"):
 
 def test_a_planning_problem_gets_a_log_along_its_route(tmp_path):
     (scenario,) = load(saved(tmp_path, XML))
-    np.testing.assert_allclose(
-        scenario.log[[0, -1], :2] + scenario.origin, [(10, 1.75), (70, 1.75)], atol=2.01
-    )
+    np.testing.assert_allclose(scenario.log[[0, -1], :2] + scenario.origin, [(10, 1.75), (70, 1.75)], atol=2.01)
     assert len(scenario.log) < scenario.time_limit
     others = scenario.others(5)
-    np.testing.assert_allclose(
-        [*(others.xy + scenario.origin), *others.size], [(25, 5.25), (4, 1.8)], atol=1e-5
-    )
+    np.testing.assert_allclose([*(others.xy + scenario.origin), *others.size], [(25, 5.25), (4, 1.8)], atol=1e-5)
 
 
 def test_recorded_vehicles_become_scenarios_without_meeting_themselves(tmp_path):
@@ -37,16 +33,15 @@ def test_a_goal_that_is_only_a_time_means_follow_the_lane(tmp_path):
 
 
 def test_a_file_with_no_task_falls_back_to_its_vehicles(tmp_path):
-    assert [s.name for s in load(saved(tmp_path, XML[: XML.index("<planningP")] + "</commonRoad>"))] == [
-        "a/10"
-    ]
+    assert [s.name for s in load(saved(tmp_path, XML[: XML.index("<planningP")] + "</commonRoad>"))] == ["a/10"]
 
 
 def test_a_concave_obstacle_blocks_only_its_outline(tmp_path):
     corners = [(0, -1), (100, -1), (100, 30), (99, 30), (99, -0.5), (0, -0.5)]
     points = "".join(f"<point><x>{x}</x><y>{y}</y></point>" for x, y in corners)
     start = "<position><point><x>0</x><y>0</y></point></position><time><exact>0</exact></time>"
-    wall = f"<staticObstacle><shape><polygon>{points}</polygon></shape><initialState>{start}</initialState></staticObstacle>"
+    wall = f"<shape><polygon>{points}</polygon></shape><initialState>{start}</initialState>"
+    wall = f"<staticObstacle>{wall}</staticObstacle>"
     scenarios = load(saved(tmp_path, XML.replace("<planningP", wall + "<planningP")))
     assert len(scenarios[0].others(0).xy) == 7
     assert routegym.evaluate("log", scenarios).success_rate == 1
@@ -93,9 +88,7 @@ def test_a_bad_file_is_named_and_spares_the_rest_of_its_folder(tmp_path, content
     assert (len(scenarios), [source for source, _ in scenarios.skipped]) == (1, [str(tmp_path / "bad.xml")])
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("150.0", "1e12"), ("<exact>30<", "<exact>1e12<"), ("<x>50.0<", "<x>1e30<")]
-)
+@pytest.mark.parametrize(("old", "new"), [("150.0", "1e12"), ("<exact>30<", "<exact>1e12<"), ("<x>50.0<", "<x>1e30<")])
 def test_input_past_a_limit_is_refused(tmp_path, old, new):
     scenarios = load(saved(tmp_path, XML.replace(old, new)))
     assert (len(scenarios), "limit" in scenarios.skipped[0].reason) == (0, True)

@@ -24,15 +24,12 @@ def assert_same(ours, theirs, atol):
         for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
             mask = theirs.get(f"_{key}", ()) if isinstance(theirs, dict) else ()
             pair = [
-                side[key] if isinstance(side[key], dict) else np.asarray(side[key])[mask]
-                for side in (ours, theirs)
+                side[key] if isinstance(side[key], dict) else np.asarray(side[key])[mask] for side in (ours, theirs)
             ]
             assert_same(*pair, atol)
     else:
         assert ours.dtype == theirs.dtype
-        np.testing.assert_allclose(
-            np.array(ours.tolist(), float), np.array(theirs.tolist(), float), atol=atol
-        )
+        np.testing.assert_allclose(np.array(ours.tolist(), float), np.array(theirs.tolist(), float), atol=atol)
 
 
 def wobbly(observation, rng):
@@ -46,9 +43,7 @@ def test_gymnasiums_checker_has_nothing_to_say(name, generated):
         check_env(gym.make(name, scenarios=generated).unwrapped)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"terminate_off_route": False, "max_distance": 1.0, "goal_bonus": 3}]
-)
+@pytest.mark.parametrize("settings", [{}, {"terminate_off_route": False, "max_distance": 1.0, "goal_bonus": 3}])
 def test_route_drive_has_the_numbers_of_the_wrapped_bare_env(generated, settings):
     ours, wrapped = (
         gym.make(PAID, scenarios=generated, **settings),
@@ -58,7 +53,7 @@ def test_route_drive_has_the_numbers_of_the_wrapped_bare_env(generated, settings
     for seed in range(25):
         result, expected = ours.reset(seed=seed), wrapped.reset(seed=seed)
         while not result[-1]["outcome"]:
-            action = wobbly(result[0], rng) + (0, 0.5 * (seed % 5 == 0))
+            action = wobbly(result[0], rng) + np.array([0, 0.5 * (seed % 5 == 0)])
             result, expected = ours.step(action), wrapped.step(action)
             assert_same(result, expected, atol=1e-3)
         outcomes.add(result[-1]["outcome"])
@@ -107,11 +102,7 @@ def test_the_vector_reward_on_the_bare_vector_env_is_route_drive(generated):
 
 @pytest.mark.parametrize("count", [None, 5])
 def test_an_env_repeats_exactly_from_a_seed_and_from_a_pickle(generated, count):
-    env = (
-        gym.make(PAID, scenarios=generated)
-        if count is None
-        else gym.make_vec(PAID, count, scenarios=generated)
-    )
+    env = gym.make(PAID, scenarios=generated) if count is None else gym.make_vec(PAID, count, scenarios=generated)
     fresh = pickle.loads(pickle.dumps(env))
     action = follow(env.reset(seed=4)[0])
     fresh.reset(seed=4)
@@ -152,11 +143,7 @@ def test_actions_out_of_range_are_clipped_and_results_are_not_overwritten(genera
 
 @pytest.mark.parametrize("shape", [(), (5,)])
 def test_misuse_is_named(generated, shape):
-    env = (
-        gym.make_vec(PAID, *shape, scenarios=generated)
-        if shape
-        else gym.make(PAID, scenarios=generated).unwrapped
-    )
+    env = gym.make_vec(PAID, *shape, scenarios=generated) if shape else gym.make(PAID, scenarios=generated).unwrapped
     with pytest.raises(gym.error.ResetNeeded):
         env.step(np.zeros((*shape, 2)))
     for options, message in (
@@ -199,8 +186,6 @@ def test_a_frame_shows_the_road_the_paths_the_goal_and_the_cars(generated):
         each.reset(options={"scenario": 2})
     frame = env.render()
     colours = set(map(tuple, frame[24:-24].reshape(-1, 3).tolist()))
-    assert colours >= {
-        ImageColor.getrgb(c) for c in (drawing.ROAD, drawing.ON_ROUTE, drawing.OFF_ROUTE, drawing.GOAL)
-    }
+    assert colours >= {ImageColor.getrgb(c) for c in (drawing.ROAD, drawing.ON_ROUTE, drawing.OFF_ROUTE, drawing.GOAL)}
     assert tuple(frame[208, 320]) == ImageColor.getrgb(drawing.SDC)
     np.testing.assert_array_equal(envs.render(), [frame] * 5)

@@ -31,14 +31,10 @@ def test_each_scenario_is_driven_once_as_the_single_env_drives_it(generated, tmp
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 10), (3, 10), (10, 10), (480, 500)])
 def test_rates_carry_wilsons_interval(hits, count):
-    assert Rate.of(hits, count) == pytest.approx(
-        (hits / count, *binomtest(hits, count).proportion_ci(method="wilson"))
-    )
+    assert Rate.of(hits, count) == pytest.approx((hits / count, *binomtest(hits, count).proportion_ci(method="wilson")))
 
 
-@pytest.mark.parametrize(
-    ("policy", "message"), [("best", "policy must be"), (lambda o: o[0, :2], r"shape \(5, 2\)")]
-)
+@pytest.mark.parametrize(("policy", "message"), [("best", "policy must be"), (lambda o: o[0, :2], r"shape \(5, 2\)")])
 def test_a_bad_policy_is_named(generated, policy, message):
     with pytest.raises(ValueError, match=message):
         routegym.evaluate(policy, generated, batch_size=5)

@@ -29,9 +29,7 @@ def test_every_kind_and_turn_occurs_with_wrong_branches_to_take(many):
 
 
 def test_every_logged_drive_reaches_the_goal(many):
-    assert {(e.outcome, e.route_progress) for e in routegym.evaluate("log", many).episodes} == {
-        (Outcome.GOAL, 1)
-    }
+    assert {(e.outcome, e.route_progress) for e in routegym.evaluate("log", many).episodes} == {(Outcome.GOAL, 1)}
 
 
 def test_follow_mostly_succeeds_and_never_leaves_the_route(many):

@@ -164,9 +164,7 @@ def test_a_log_replay_simulators_state_is_read_by_name(xp):
     def tracks(sdc):  # two scenes of three objects, with the SDC second and then last
         xy = np.full((2, 3, 3, 2), -50.0)
         xy[0, 1] = xy[1, 2] = sdc
-        return Fields(
-            x=xp.asarray(xy[..., 0] + 3000), y=xp.asarray(xy[..., 1]), valid=xp.ones((2, 3, 3), bool)
-        )
+        return Fields(x=xp.asarray(xy[..., 0] + 3000), y=xp.asarray(xy[..., 1]), valid=xp.ones((2, 3, 3), bool))
 
     p = Paths.from_polylines(ON, OFF)
     columns = {

@@ -100,9 +100,7 @@ print(round(info["episode"]["r"], 6), "jax" in sys.modules)"""
 def racing():
     example = runpy.run_path(ROOT / "examples" / "car_racing.py")
     env = example["make_env"]()
-    env.unwrapped._render = lambda mode: np.zeros(
-        (96, 96, 3), np.uint8
-    )  # nine tenths of the time, and unused
+    env.unwrapped._render = lambda mode: np.zeros((96, 96, 3), np.uint8)  # nine tenths of the time, and unused
     return env, example["drive"]
 
 

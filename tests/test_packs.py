@@ -44,9 +44,7 @@ def test_a_mix_of_sources_gives_the_same_rewards_from_a_pack(tmp_path, pack, gen
 
 def test_real_scenes_give_the_same_rewards_from_a_pack(tmp_path, av2):
     write_pack(av2, tmp_path / "a.pack", ego="recorded")
-    packed, direct = (
-        routegym.evaluate("follow", load(path, "recorded")) for path in (tmp_path / "a.pack", av2)
-    )
+    packed, direct = (routegym.evaluate("follow", load(path, "recorded")) for path in (tmp_path / "a.pack", av2))
     assert packed.episodes == direct.episodes
 
 

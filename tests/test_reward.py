@@ -193,9 +193,7 @@ def test_progress_is_the_running_maximum_of_the_metric(seed):
     rng = np.random.default_rng(seed)
     route = np.cumsum(rng.uniform((15, -8), (30, 8), (12, 2)), axis=0)
     line = along(route, 0.5)
-    track = line[np.clip(np.cumsum(rng.integers(-6, 9, 200)), 0, len(line) - 20)] + rng.uniform(
-        -2, 2, (200, 2)
-    )
+    track = line[np.clip(np.cumsum(rng.integers(-6, 9, 200)), 0, len(line) - 20)] + rng.uniform(-2, 2, (200, 2))
     run = Run(route, [route[0], *track])
     state = SimulatorState.from_positions(track, route[[0, -1]], Paths.from_polylines([route]))
     expected = np.maximum.accumulate(ProgressionMetric().compute(state).value)

@@ -14,9 +14,7 @@ EAST = along([(20, 0.4), (120, 0.4)], 1)
 
 
 def distance(lines, *points):
-    return shapely.distance(
-        shapely.MultiLineString([line.tolist() for line in lines]), shapely.points(points)
-    )
+    return shapely.distance(shapely.MultiLineString([line.tolist() for line in lines]), shapely.points(points))
 
 
 def paths(scenario):
@@ -59,6 +57,16 @@ def test_every_path_spans_start_to_goal_when_lanes_begin_and_end():
     np.testing.assert_allclose(np.diff(scenario.span), 150.5, atol=1.5)
 
 
+@pytest.mark.parametrize("radius", [6, 10, 15, 40])
+@pytest.mark.parametrize("driven", [0, 2])
+def test_all_lanes_of_a_tight_bend_are_on_route_throughout(radius, driven):
+    lines = [np.concatenate([[(r, -40)], circle(r, 0.5), [(-r, -40)]]) for r in radius + 4.5 * np.arange(3)]
+    (scenario,) = scene([lane(*line, width=4.5) for line in lines], car(along(lines[driven], 1)[10:-10]))
+    on, off = paths(scenario)
+    assert (len(on), off) == (3, [])
+    assert distance(on, *np.concatenate([line[1:-1] for line in lines])).max() < 0.25
+
+
 def test_a_bike_lane_is_road_but_not_route():
     lanes = [lane((0, 0), (200, 0)), Lane(np.array([(0, -2.5), (200, -2.5)]), 0.75, routable=False)]
     (scenario,) = scene(lanes, car(EAST))
@@ -94,9 +102,7 @@ def test_time_is_resampled_and_far_coordinates_keep_their_precision():
     shift, times = np.array([9e6, -5e6]), np.arange(0, 4.01, 0.04)
     track = car(shift + np.outer(10 * times, (1, 0)) + (20.123, 0))._replace(times=times)
     (scenario,) = scene([lane(shift, np.add(shift, (200, 0)))], track)
-    np.testing.assert_allclose(
-        scenario.log[:, 0] + (scenario.origin[0] - 9e6), 20.123 + np.arange(41), atol=1e-4
-    )
+    np.testing.assert_allclose(scenario.log[:, 0] + (scenario.origin[0] - 9e6), 20.123 + np.arange(41), atol=1e-4)
     np.testing.assert_allclose(scenario.log[:, 3], 10, atol=1e-4)
 
 

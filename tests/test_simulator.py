@@ -29,9 +29,7 @@ def crowded():
     rng = np.random.default_rng(0)
     starts, sizes = rng.uniform((-20, -25), (120, 25), (200, 2)), rng.uniform(0.5, (9, 2.5), (200, 2))
     moves = rng.normal(0, 0.5, (200, 1, 2)) * np.arange(40)[:, None]
-    return scene(
-        ROAD, DRIVE, *(car(a + m, size=tuple(s)) for a, m, s in zip(starts, moves, sizes, strict=True))
-    )
+    return scene(ROAD, DRIVE, *(car(a + m, size=tuple(s)) for a, m, s in zip(starts, moves, sizes, strict=True)))
 
 
 @pytest.mark.parametrize("source", ["generated", "recorded"])
@@ -47,15 +45,11 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
     # As cars that were off route, so that whole paths count, as they do for the metric.
     lost = state.progress._replace(off_route=jnp.ones(count))
     state = state._replace(pose=Pose(*poses.T), timestep=jnp.asarray(steps) - 1, progress=lost)
-    state, step = jax.device_get(
-        jax.jit(Simulator.advance)(simulator, state, state.pose, jnp.ones(count, bool))
-    )
+    state, step = jax.device_get(jax.jit(Simulator.advance)(simulator, state, state.pose, jnp.ones(count, bool)))
     seen, off_road = View.of(step.observation).users, []
     for env, (i, t, pose) in enumerate(zip(index, steps, poses.astype(float), strict=True)):
         scenario, centre = scenarios[i], shapely.Point(pose[:2])
-        full = SimulatorState.from_positions(
-            pose[:2] + scenario.origin, scenario.log[:, :2], scenario.sdc_paths
-        )
+        full = SimulatorState.from_positions(pose[:2] + scenario.origin, scenario.log[:, :2], scenario.sdc_paths)
         assert step.off_route_distance[env] == pytest.approx(OffRouteMetric().compute(full).value, abs=5e-3)
 
         others = scenario.others(t)
@@ -99,9 +93,7 @@ def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
     }
     scenarios = [scene(ROAD, DRIVE, other)[0] for other, _ in others.values()]
     episodes = routegym.evaluate("log", scenarios).episodes
-    assert dict(zip(others, (e.outcome for e in episodes), strict=True)) == {
-        k: v[1] for k, v in others.items()
-    }
+    assert dict(zip(others, (e.outcome for e in episodes), strict=True)) == {k: v[1] for k, v in others.items()}
     assert episodes[0].steps == 46  # the first step at which the centres are under one length apart
 
 
@@ -143,9 +135,7 @@ def test_the_car_obeys_its_limits():
 
 def test_the_observation_tells_the_present_and_nothing_of_the_future():
     t = np.arange(60)[:, None]
-    futures = [
-        np.where(t <= 1, (30, 3.5) + t * (0.5, 0), (30.5, 3.5) + (t - 1) * v) for v in ((0.5, 0), (0, 1))
-    ]
+    futures = [np.where(t <= 1, (30, 3.5) + t * (0.5, 0), (30.5, 3.5) + (t - 1) * v) for v in ((0.5, 0), (0, 1))]
     simulator = Simulator([scene(ROAD, DRIVE, car(xy))[0] for xy in futures])
     state, _ = simulator.reset([0, 1])
     observation = simulator.step(state, jnp.zeros((2, 2)))[1].observation
@@ -216,9 +206,5 @@ def test_geometry_uses_no_matrix_product_that_a_gpu_would_round(generated):
     simulator = Simulator(generated, terminate_off_route=False)
     state = SimulatorState.from_positions((1, 1), [(0, 0), (9, 0)], Paths.from_polylines([[(0, 0), (9, 0)]]))
     step = jax.make_jaxpr(lambda s: s.step(s.reset(jnp.arange(99))[0], jnp.zeros((99, 2))))(simulator)
-    metrics = [
-        jax.make_jaxpr(m.compute)(state) for m in (OffRouteMetric(), routegym.metrics.ProgressionMetric())
-    ]
-    assert not any(
-        name in str(program) for program in (step, *metrics) for name in ("dot_general", "conv_general")
-    )
+    metrics = [jax.make_jaxpr(m.compute)(state) for m in (OffRouteMetric(), routegym.metrics.ProgressionMetric())]
+    assert not any(name in str(program) for program in (step, *metrics) for name in ("dot_general", "conv_general"))

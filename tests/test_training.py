@@ -20,10 +20,7 @@ def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_
         "curve.png",
         "agent.gif",
     }
-    assert (
-        json.loads(python(PPO, *options, "--load", tmp_path / "policy.safetensors"))["rates"]
-        == trained["rates"]
-    )
+    assert json.loads(python(PPO, *options, "--load", tmp_path / "policy.safetensors"))["rates"] == trained["rates"]
 
 
 def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, generated):
@@ -31,9 +28,7 @@ def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, generated):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    options = (
-        f"--json --generated 0 --steps 4096 --envs 32 --minibatch 256 --processes 2 --coordinator {address}"
-    )
+    options = f"--json --generated 0 --steps 4096 --envs 32 --minibatch 256 --processes 2 --coordinator {address}"
     with ThreadPoolExecutor() as threads:
         first, second = threads.map(
             lambda i: python(PPO, *options.split(), "--scenarios", "a.pack", "--process", i, cwd=tmp_path),

@@ -85,9 +85,7 @@ def test_records_become_scenarios_that_their_logs_complete(tmp_path, records):
     assert [s.name for s in scenarios] == [f"scene{i}/22" for i in range(4)]
     first = scenarios[0]
     assert first.size == (4.75, 2)
-    np.testing.assert_allclose(
-        first.log[:, 0] + first.origin[0] - SHIFT[0], 10 + 1.2 * np.arange(91), atol=0.05
-    )
+    np.testing.assert_allclose(first.log[:, 0] + first.origin[0] - SHIFT[0], 10 + 1.2 * np.arange(91), atol=0.05)
     assert sorted(round(line[-1, 1] + first.origin[1] - SHIFT[1], 1) for line in first.on_route) == [0, 3.6]
     assert min(line[:, 1].min() for line in first.off_route) + first.origin[1] - SHIFT[1] < -12
     result = routegym.evaluate("log", load(tmp_path, "recorded"))

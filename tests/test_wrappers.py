@@ -28,9 +28,7 @@ def assert_same(ours, theirs):
         assert ours.keys() == theirs.keys()
         for key in (key for key in theirs if key[0] != "_"):
             np.testing.assert_array_equal(ours["_" + key], mask := theirs["_" + key])
-            assert_same(
-                *(side[key] if isinstance(side[key], dict) else side[key][mask] for side in (ours, theirs))
-            )
+            assert_same(*(side[key] if isinstance(side[key], dict) else side[key][mask] for side in (ours, theirs)))
     else:
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
 
@@ -47,11 +45,7 @@ def test_the_vector_reward_equals_one_wrapper_on_each_env(mode, settings):
             assert_same(*pair)
         xy = results[0][0]
         seen |= set(results[0][-1]["outcome"].tolist())
-        if (
-            mode == AutoresetMode.DISABLED
-            and len(results[0]) == 5
-            and (done := results[0][2] | results[0][3]).any()
-        ):
+        if mode == AutoresetMode.DISABLED and len(results[0]) == 5 and (done := results[0][2] | results[0][3]).any():
             results = ours.reset(options={"reset_mask": done}), theirs.reset(options={"reset_mask": done})
         else:
             action = xy * [1, 0.7] + rng.normal((3, 0), 2, (3, 2))
@@ -61,9 +55,7 @@ def test_the_vector_reward_equals_one_wrapper_on_each_env(mode, settings):
 
 def test_a_function_that_gives_a_batched_state_is_a_source():
     paths = Paths.from_polylines(ROUTES[:1])
-    envs = VectorRouteReward(
-        puppets(), lambda envs: SimulatorState.from_positions(positions(envs), ROUTES[0], paths)
-    )
+    envs = VectorRouteReward(puppets(), lambda envs: SimulatorState.from_positions(positions(envs), ROUTES[0], paths))
     envs.reset()
     np.testing.assert_allclose(envs.step(np.array([(3, 0), (30, 0), (3, 9)]))[1], [0.1, 2, -1])
     np.testing.assert_array_equal(envs.step(np.full((3, 2), 1.0))[0], [(1, 1), (0, 0), (0, 0)])

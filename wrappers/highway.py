@@ -1,5 +1,6 @@
 """The built-in source for highway-env: its road network becomes our lane graph, and its route our paths."""
 
+import itertools
 import math
 import sys
 from typing import Any
@@ -78,21 +79,15 @@ class HighwaySource:
         paths, lines = _paths(network, roads, laps)
 
         at = xy - paths.origin
-        line, (_, starts) = min(
-            ((line, passes(line, at, 1.0)) for line in lines), key=lambda found: found[1][0][0]
-        )
+        line, (_, starts) = min(((line, passes(line, at, 1.0)) for line in lines), key=lambda found: found[1][0][0])
         end = self._end(env, line, roads[-1], paths.origin)
         goal = min(starts[0] + distance, end)
         if self.laps is not None:
             goal = np.interp(self.laps, np.arange(len(starts)), starts)
         elif self.distance is not None and goal < starts[0] + distance:
-            raise ValueError(
-                f"distance is {distance:g} m, but the route ends {end - starts[0]:.0f} m from the start"
-            )
+            raise ValueError(f"distance is {distance:g} m, but the route ends {end - starts[0]:.0f} m from the start")
         elif self.distance is None and _is_a(env, "envs.exit_env", "ExitEnv"):
-            goal = max(
-                goal, _arc_of(line, network.get_lane((*roads[-1], 0)).position(_RAMP_M, 0) - paths.origin)
-            )
+            goal = max(goal, _arc_of(line, network.get_lane((*roads[-1], 0)).position(_RAMP_M, 0) - paths.origin))
         arcs = np.linspace(starts[0], goal, max(int((goal - starts[0]) / _LOG_SPACING_M), 0) + 2)
         log = np.concat([[xy], interpolate(arcs[1:], line[:, 2], line[:, :2]) + paths.origin])
         self._start = SimulatorState.from_positions(xy, log, paths)
@@ -115,13 +110,9 @@ class HighwaySource:
         """The arc length at which the route ends, or the env ends itself."""
         core: Any = env.unwrapped
         if _is_a(env, "envs.intersection_env", "IntersectionEnv"):
-            return _arc_of(
-                line, core.road.network.get_lane((*last, 0)).position(_INTERSECTION_EXIT_M, 0) - origin
-            )
+            return _arc_of(line, core.road.network.get_lane((*last, 0)).position(_INTERSECTION_EXIT_M, 0) - origin)
         if _is_a(env, "envs.merge_env", "MergeEnv"):
-            return np.interp(
-                getattr(core, "end_position", _MERGE_END_M) - origin[0] - 1, line[:, 0], line[:, 2]
-            )
+            return np.interp(getattr(core, "end_position", _MERGE_END_M) - origin[0] - 1, line[:, 0], line[:, 2])
         return line[-1, 2] - routes.BEYOND_M
 
 
@@ -133,11 +124,7 @@ def _reachable(env: gym.Env) -> float:
     core: Any = env.unwrapped
     steps = (env.spec and env.spec.max_episode_steps) or np.inf
     seconds = min(core.config.get("duration", np.inf), steps / core.config["policy_frequency"])
-    return (
-        _REACHABLE
-        * seconds
-        * (core.vehicle.speed if core.vehicle.speed > 1 else core.vehicle.lane.speed_limit)
-    )
+    return _REACHABLE * seconds * (core.vehicle.speed if core.vehicle.speed > 1 else core.vehicle.lane.speed_limit)
 
 
 def _roads(env: gym.Env) -> tuple[list[Road], bool]:
@@ -156,7 +143,7 @@ def _roads(env: gym.Env) -> tuple[list[Road], bool]:
         destination = "nxs"
     if destination is not None:
         nodes = core.road.network.shortest_path(roads[0][1], destination)
-        return roads + list(zip(nodes, nodes[1:], strict=False)), False
+        return roads + list(itertools.pairwise(nodes)), False
     while True:
         a, b = roads[-1]
         heading = graph[a][b][0].heading_at(graph[a][b][0].length)
@@ -169,19 +156,14 @@ def _roads(env: gym.Env) -> tuple[list[Road], bool]:
 
 def _paths(network: Any, roads: list[Road], laps: int) -> tuple[Paths, list[np.ndarray]]:
     """The route's paths, and its on-route polylines. The road is new at each reset, but seldom different."""
-    shape = [
-        (*lane.position(0, 0), *lane.position(lane.length / 3, 1), lane.length)
-        for lane in network.lanes_list()
-    ]
+    shape = [(*lane.position(0, 0), *lane.position(lane.length / 3, 1), lane.length) for lane in network.lanes_list()]
     key = tuple(shape), tuple(roads), laps
     if key not in _cache:
         lanes, index = _lanes(network)
         graph = LaneGraph(lanes)
         line = lanes[index[roads[-1]][0]].centre
         for road in roads[-2::-1]:  # backwards, so that each road's lane is the one that leads into the next
-            line = np.concat(
-                [min((lanes[i].centre for i in index[road]), key=lambda c: norm(c[-1] - line[0])), line]
-            )
+            line = np.concat([min((lanes[i].centre for i in index[road]), key=lambda c: norm(c[-1] - line[0])), line])
         log = np.column_stack([line, np.arctan2(*directions(line).T[::-1])])
         log = log[arc_lengths(log) < arc_lengths(log)[-1] - _LAP_GAP_M] if laps else log
         on_route, off_route = routes.derive_paths(graph, routes.match(graph, log), max(laps, 1))
@@ -206,9 +188,7 @@ def _lanes(network: Any) -> tuple[list[Lane], dict[Road, range]]:
                 lanes.append(Lane(np.array([lane.position(s, 0) for s in at]), half_width))
     for (_, b), before in index.items():
         for c in network.graph.get(b, ()):
-            gap = np.array(
-                [[norm(lanes[i].centre[-1] - lanes[j].centre[0]) for j in index[b, c]] for i in before]
-            )
+            gap = np.array([[norm(lanes[i].centre[-1] - lanes[j].centre[0]) for j in index[b, c]] for i in before])
             for row, column in enumerate(gap.argmin(axis=1)):
                 if gap.shape[0] == gap.shape[1] or gap[:, column].argmin() == row:
                     lane, after = (

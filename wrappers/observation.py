@@ -63,9 +63,7 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         route = gym.spaces.Box(-BOUND, BOUND, (ROUTE_FEATURES,))
         self.observation_space = gym.spaces.Dict({**own, "route": route})
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         route, xy = self._reward.route, self._reward.xy
         fix = track(route, self._reward.memory.cursor, xy, xy, MAX_DISTANCE_M)
@@ -74,7 +72,7 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._observe(observation, fix), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        before = getattr(self._reward, "xy", None)
+        before = getattr(self._reward, "xy", ())
         observation, reward, terminated, truncated, info = self.env.step(action)
         dx, dy = np.subtract(self._reward.xy, before)
         if dx * dx + dy * dy > 1e-6:
@@ -84,10 +82,7 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _observe(self, observation: Any, fix: Fix) -> dict[str, Any]:
         yaw = self._reward.simulator_state.yaw
         yaw = self._yaw if yaw is None else np.float64(yaw)
-        blocks = route_features(self._reward.route, fix, *self._reward.xy, np.cos(yaw), np.sin(yaw))
-        own = (
-            observation
-            if isinstance(self.env.observation_space, gym.spaces.Dict)
-            else {"observation": observation}
-        )
+        x, y = self._reward.xy
+        blocks = route_features(self._reward.route, fix, x, y, np.cos(yaw), np.sin(yaw))
+        own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}
         return {**own, "route": np.concat(blocks).clip(-BOUND, BOUND).astype(np.float32)}

@@ -28,15 +28,11 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     track, goal = steps[:, :2] + state.origin, state.log_xy[state.log_valid][-1] + state.origin
 
     figure = checks.extra("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
-    axes = figure.subplot_mosaic(
-        [["map", "terms"], ["map", "distance"]], height_ratios=[2, 1], width_ratios=[3, 2]
-    )
+    axes = figure.subplot_mosaic([["map", "terms"], ["map", "distance"]], height_ratios=[2, 1], width_ratios=[3, 2])
     plan = axes["map"]
     for on_route, label, colour in ((False, "off route", "tab:red"), (True, "on route", "tab:green")):
         for i, line in enumerate(state.sdc_paths.polylines(on_route)):
-            plan.plot(
-                *(line[:, :2] + state.origin).T, color=colour, lw=3, alpha=0.4, label=None if i else label
-            )
+            plan.plot(*(line[:, :2] + state.origin).T, color=colour, lw=3, alpha=0.4, label=None if i else label)
     plan.plot(*track.T, ".-", color="tab:blue", lw=1, ms=3, label="driven")
     plan.plot(*track[0], "o", color="tab:blue", label="start")
     plan.plot(*goal, "*", color="gold", mec="black", ms=16, label="goal")
@@ -44,9 +40,7 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     shown = np.concat([track, state.log_xy[state.log_valid] + state.origin])
     low, high = shown.min(axis=0) - _MARGIN_M, shown.max(axis=0) + _MARGIN_M
     plan.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x (m)", ylabel="y (m)")
-    if high[0] - low[0] < 6 * (
-        high[1] - low[1]
-    ):  # a long straight road is stretched, or its lanes would merge
+    if high[0] - low[0] < 6 * (high[1] - low[1]):  # a long straight road is stretched, or its lanes would merge
         plan.set_aspect("equal")
     plan.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=6, frameon=False)
 
@@ -55,13 +49,9 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     axes["terms"].set(ylabel="reward so far")
     axes["terms"].legend()
     axes["distance"].plot(steps[:, 4], color="tab:red")
-    axes["distance"].set(
-        xlabel="step", ylabel="off-route metric (m)", ylim=(-0.2, max(1, 1.1 * steps[:, 4].max()))
-    )
+    axes["distance"].set(xlabel="step", ylabel="off-route metric (m)", ylim=(-0.2, max(1, 1.1 * steps[:, 4].max())))
     total, name = steps[:, 5:].sum(), Outcome(trace.outcome).name
-    figure.suptitle(
-        f"{name} after {len(trace.steps)} steps: progress {steps[-1, 3]:.0%}, return {total:+.2f}"
-    )
+    figure.suptitle(f"{name} after {len(trace.steps)} steps: progress {steps[-1, 3]:.0%}, return {total:+.2f}")
     if out is not None:
         figure.savefig(out)
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
+from routegym.wrappers.infos import with_reward_info
 from routegym.wrappers.reward import Events, RewardConfig, endings, locate, reward_info, route_reward
 from routegym.wrappers.table import RouteTable
 from routegym.wrappers.trace import Trace
@@ -48,9 +49,7 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise gym.error.ResetNeeded("call reset() before reading simulator_state")
         return self._state
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.trace = None
         observation, info = self.env.reset(seed=seed, options=options)
         if hasattr(self.source, "reset"):
@@ -79,16 +78,6 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.memory, trace.outcome = memory, outcome
         progress, off_route = float(memory.frontier - memory.skipped), float(memory.off_route)
         terms = tuple(map(float, parts))
-        trace.steps.append(
-            (*self.xy, np.nan if state.yaw is None else float(state.yaw), progress, off_route, *terms)
-        )
+        trace.steps.append((*self.xy, np.nan if state.yaw is None else float(state.yaw), progress, off_route, *terms))
         info = with_reward_info(info, reward_info(progress, off_route, terms, outcome))
         return observation, sum(terms), *endings(outcome), info
-
-
-def with_reward_info(env_info: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
-    """An env's info with the reward's entries. Those that they displace move to `env_<key>`."""
-    info = {**env_info, **added}
-    for key in env_info.keys() & added.keys():
-        info["_env" + key if key[0] == "_" else "env_" + key] = env_info[key]
-    return info

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, pick
+from routegym.arrays import Array, padded_runs, pick
 from routegym.geometry import norm, project
 from routegym.metrics.route import PARKED_M
 from routegym.span import route_span
@@ -82,8 +82,7 @@ class RouteTable(NamedTuple):
     def stack(cls, tables: list["RouteTable"]) -> "RouteTable":
         """Unbatched routes as one batch."""
         counts = np.array([len(table.start) for table in tables])
-        column = np.arange(counts.max())
-        rows = (np.cumsum(counts) - counts)[:, None] + np.where(column < counts[:, None], column, 0)
+        rows = padded_runs(counts, counts.max())
         sizes, tops = np.array([(len(table.keys), table.keys[-1]) for table in tables]).T
         shift, lift = (np.cumsum(sizes) - sizes).astype(int)[:, None], (np.cumsum(tops) - tops)[:, None]
         segments, keys, base, first, last, off_first, off_last, start, goal, ends = (
@@ -104,7 +103,7 @@ class RouteTable(NamedTuple):
         route = cls._of(state, np.array(xy), config.max_distance)
         cursor = np.clip(route.start, route.segments[2, route.first], route.ends[2])
         fix = track(route, cursor, xy, xy, config.max_distance)
-        if config.off_route_metric.value(fix.distance, route.to_off_route(*xy, np.True_)):
+        if config.off_route_metric.value(fix.distance, route.to_off_route(fix.x, fix.y, np.True_)):
             why = f"the car starts off route, {fix.distance:.1f} m from it"
             if fix.distance > config.max_distance:
                 raise ValueError(f"{why} (max_distance is {config.max_distance:g})")
@@ -146,9 +145,7 @@ class RouteTable(NamedTuple):
             base, first, last = (pick(field, path)[..., None] for field in (base, first, last))
         return np.minimum(np.maximum(self.keys.searchsorted(arc + base) - 1, first), last)
 
-    def _search(
-        self, x: Array, y: Array, first: Array, last: Array, window: Array | None, tie: Array | None
-    ) -> Feet:
+    def _search(self, x: Array, y: Array, first: Array, last: Array, window: Array | None, tie: Array | None) -> Feet:
         index = np.minimum(first[..., None] + np.arange((last - first).max() + 1), last[..., None])
         x0, y0, begin, dx, dy, length = self.segments.take(index, axis=1)
         x, y, low, high = x[..., None] - x0, y[..., None] - y0, 0, 1

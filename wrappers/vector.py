@@ -6,8 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from routegym.arrays import padded_runs
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
+from routegym.wrappers.infos import overlay, with_masks, with_reward_info
 from routegym.wrappers.reward import (
     Events,
     Progress,
@@ -17,7 +19,6 @@ from routegym.wrappers.reward import (
     reward_info,
     route_reward,
 )
-from routegym.wrappers.route_reward import with_reward_info
 from routegym.wrappers.table import RouteTable
 
 _WRAP_EACH = "or wrap each sub-env in RouteReward"
@@ -50,8 +51,11 @@ class VectorRouteReward(gym.vector.VectorWrapper):
             if not hasattr(source, "poses"):
                 source = _own_state
         self._source = source if hasattr(source, "poses") else _BatchedStates(source)
-        self._routes: list[RouteTable] = []
-        self._ended = np.zeros(self.num_envs, bool)
+        self._routes: list[Any] = []
+        self._route: RouteTable
+        self._ended, self._env_ended = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        self._origin, self._xy = np.zeros((self.num_envs, 2)), np.zeros((self.num_envs, 2))
+        self._memory = Progress(np.zeros((self.num_envs, 1)), *np.zeros((3, self.num_envs)))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
@@ -66,21 +70,16 @@ class VectorRouteReward(gym.vector.VectorWrapper):
         if not self._routes:
             raise gym.error.ResetNeeded("call reset() before step()")
         if self._mode == AutoresetMode.DISABLED and fresh.any():
-            raise gym.error.ResetNeeded(
-                f"env {fresh.argmax()} has ended: reset it with options['reset_mask']"
-            )
+            raise gym.error.ResetNeeded(f"env {fresh.argmax()} has ended: reset it with options['reset_mask']")
         observation, env_reward, terminated, truncated, info = self.env.step(actions)
         if (ours := fresh & ~self._env_ended).any():
             observation, first_info = self._reset_inner(ours, None, {"reset_mask": ours.copy()})
-            info = _overlay(info, first_info, ours)
+            info = overlay(info, first_info, ours)
         if fresh.any():
             self._begin(fresh)
         state, before = self._source.poses(self.env), self._xy
         self._xy = np.where(np.asarray(state.valid)[..., None], self._position(state), before)
-        flags = (
-            np.asarray(flag, bool) & ~fresh
-            for flag in (state.collided, state.off_road, terminated, truncated)
-        )
+        flags = (np.asarray(flag, bool) & ~fresh for flag in (state.collided, state.off_road, terminated, truncated))
         kept = np.where(~fresh & (config.env_reward_weight > 0), env_reward, 0.0)
         events = Events._make((*flags, kept))
         fix = locate(config, self._route, self._memory, before.T, self._xy.T)
@@ -92,17 +91,13 @@ class VectorRouteReward(gym.vector.VectorWrapper):
 
     def _position(self, state: SimulatorState) -> np.ndarray:
         if state.xy.shape != (self.num_envs, 2):
-            raise ValueError(
-                f"the source must give positions of shape {self.num_envs, 2}, not {state.xy.shape}"
-            )
+            raise ValueError(f"the source must give positions of shape {self.num_envs, 2}, not {state.xy.shape}")
         return sources.position(state, self._origin)
 
     def _reset_inner(self, mask: np.ndarray, seed: Any, options: dict[str, Any] | None) -> tuple[Any, Any]:
         others = None if mask.all() else self._source.poses(self.env).map_xy[~mask]
         result = self.env.reset(seed=seed, options=options)
-        if others is not None and not np.array_equal(
-            others, self._source.poses(self.env).map_xy[~mask], True
-        ):
+        if others is not None and not np.array_equal(others, self._source.poses(self.env).map_xy[~mask], True):
             raise ValueError(
                 f"{type(self.env.unwrapped).__name__} ignores options['reset_mask'], so single sub-envs cannot "
                 f"be reset: use SyncVectorEnv or AsyncVectorEnv, {_WRAP_EACH}"
@@ -112,10 +107,6 @@ class VectorRouteReward(gym.vector.VectorWrapper):
     def _begin(self, mask: np.ndarray) -> None:
         """Read the routes of the sub-envs that have just been reset."""
         count, indices = self.num_envs, np.flatnonzero(mask)
-        if not self._routes:
-            self._origin, self._xy = np.zeros((2, count, 2))
-            self._env_ended = np.zeros(count, bool)
-            self._memory = Progress(np.zeros((count, 1)), *np.zeros((3, count)))
         routes, cursors = list(self._routes) or [None] * count, {}
         for i, state in zip(indices, self._source.starts(self.env, indices), strict=True):
             try:
@@ -125,10 +116,10 @@ class VectorRouteReward(gym.vector.VectorWrapper):
                 raise ValueError(f"env {i}: {error}") from None
             cursors[i] = memory.cursor
         self._routes, self._route = routes, RouteTable.stack(routes)
-        column, old = np.arange(self._route.start.shape[1]), self._memory.cursor
-        cursor = old[:, np.where(column < old.shape[1], column, 0)]
+        paths, old = self._route.start.shape[1], self._memory.cursor
+        cursor = old[:, padded_runs(np.array(old.shape[1:]), paths)[0]]
         for i, own in cursors.items():
-            cursor[i] = own[np.where(column < len(own), column, 0)]
+            cursor[i] = own[padded_runs(np.array(own.shape), paths)[0]]
         self._memory = Progress(cursor, *(np.where(mask, 0.0, field) for field in self._memory[1:]))
         self._ended, self._env_ended = self._ended & ~mask, self._env_ended & ~mask
 
@@ -136,30 +127,6 @@ class VectorRouteReward(gym.vector.VectorWrapper):
         memory = self._memory
         added = reward_info(memory.frontier - memory.skipped, memory.off_route.copy(), terms, outcome)
         return with_reward_info(info, with_masks(added, mask))
-
-
-def with_masks(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
-    """Batched info with the `_key` beside each key by which Gymnasium says which sub-envs it holds for."""
-    masked = {}
-    for key, value in info.items():
-        masked[key] = with_masks(value, mask) if isinstance(value, dict) else value
-        masked["_" + key] = mask.copy()
-    return masked
-
-
-def _overlay(info: dict[str, Any], top: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
-    """Batched `info`, with the sub-envs in `mask` taken from `top`."""
-    merged = {}
-    for key in {**info, **top}:
-        below, above = info.get(key), top.get(key)
-        if isinstance(below, dict) or isinstance(above, dict):
-            merged[key] = _overlay(below or {}, above or {}, mask)
-        elif np.shape(sample := above if below is None else below)[:1] == mask.shape:
-            below, above = (np.zeros_like(sample) if side is None else side for side in (below, above))
-            merged[key] = np.where(mask.reshape(-1, *[1] * (np.ndim(sample) - 1)), above, below)
-        else:
-            merged[key] = sample
-    return merged
 
 
 def _own_state(envs: gym.vector.VectorEnv) -> Any:
@@ -177,9 +144,7 @@ class _BatchedStates:
 
     def __init__(self, source: sources.Source):
         if not callable(source):
-            raise TypeError(
-                f"source must be callable, such as Waypoints(route, position), not {type(source)}"
-            )
+            raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
         self.source = source
 
     def poses(self, envs: Any) -> SimulatorState:

@@ -1,0 +1,289 @@
+"""Every interface beside its peer, in one run. Prints the tables of docs/performance.md.
+
+bash benchmarks/peers/setup.sh && python benchmarks/speed.py [--peers DIR] [--chart FILE] [SECTION...]
+"""
+
+import argparse
+import functools
+import itertools
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import gymnasium as gym
+import highway_env  # noqa: F401  (registers the environments)
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+from timing import (
+    DATA,
+    ROOT,
+    figure,
+    python,
+    random_actions,
+    rate,
+    scanning,
+    side_by_side,
+    spread,
+    stepping,
+    table,
+)
+
+from routegym import Paths, SimulatorState, checks
+from routegym.envs import Simulator
+from routegym.envs.sb3 import RouteDriveVecEnv
+from routegym.metrics import OffRouteMetric, ProgressionMetric
+from routegym.scenarios import generate, load
+from routegym.wrappers import RouteReward, VectorRouteReward, Waypoints
+
+ENV = "routegym/RouteDrive-v0"
+
+
+def peer(folder, name, copies, *arguments):
+    """The steps a second of so many copies of a peer's script at once."""
+    command = [
+        folder / name / "bin" / "python",
+        ROOT / "benchmarks" / "peers" / f"time_{name}.py",
+        *map(str, arguments),
+    ]
+    running = [subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) for _ in range(copies)]
+    return sum(float(process.communicate()[0]) for process in running)
+
+
+def one_by_one(env, actions):
+    def work():
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        return len(actions)
+
+    env.reset(seed=0)
+    return work
+
+
+def environments(args):
+    sets = {"CommonRoad": load(args.data / "commonroad", "recorded"), "generated": generate(504, seed=1)}
+    cores = checks.cores()
+    samplers = {
+        "PufferLib": functools.partial(peer, args.peers, "puffer", cores, 1),
+        **{f"envpool, {n}": functools.partial(peer, args.peers, "envpool", 1, 0.5, cores, n) for n in (8, 64, 1024)},
+        "highway-env": functools.partial(rate, one_by_one(gym.make("highway-fast-v0"), [0, 1, 2, 3, 4])),
+    }
+    rows = {
+        "`make_vec`, 1,024 envs": (
+            lambda s: stepping(gym.make_vec(ENV, 1024, scenarios=s)),
+            "PufferLib",
+            "envpool, 1024",
+        ),
+        "the same, `SAME_STEP`": (
+            lambda s: stepping(gym.make_vec(ENV, 1024, scenarios=s, autoreset_mode="SameStep")),
+            "PufferLib",
+        ),
+        "`lax.scan`, 1,024 envs": (lambda s: scanning(Simulator(s), 1024), "PufferLib"),
+        "`make_vec`, 64 envs": (lambda s: stepping(gym.make_vec(ENV, 64, scenarios=s)), "envpool, 64"),
+        "SB3 `VecEnv`, 64 envs": (lambda s: stepping(RouteDriveVecEnv(64, s)), "envpool, 64"),
+        "`make_vec`, 8 envs": (lambda s: stepping(gym.make_vec(ENV, 8, scenarios=s)), "envpool, 8"),
+        "SB3 `VecEnv`, 8 envs": (lambda s: stepping(RouteDriveVecEnv(8, s)), "envpool, 8"),
+        "`gymnasium.make`": (
+            lambda s: one_by_one(gym.make(ENV, scenarios=s), random_actions(500)),
+            "highway-env",
+        ),
+    }
+    peers = list(samplers)
+    for (row, (make, *_)), (name, scenarios) in itertools.product(rows.items(), sets.items()):
+        samplers[row, name] = functools.partial(rate, make(scenarios))
+    samples = side_by_side(samplers)
+
+    def ratios(row):
+        return "; ".join(
+            f"{figure(median(samples[row, 'CommonRoad']) / median(samples[p]))}x {p}" for p in rows[row][1:]
+        )
+
+    lines = [[row, *(spread(samples[row, name]) for name in sets), ratios(row)] for row in rows]
+    table(["interface", *(f"steps/s, {name}" for name in sets), "CommonRoad against the peer"], lines)
+    table(["peer, envs", "steps/s"], [[name, spread(samples[name])] for name in peers])
+    if args.chart:
+        bars = {f"routegym, {row.replace('`', '')}": samples[row, "CommonRoad"] for row in list(rows)[2::-2]}
+        bars |= {
+            "PufferLib (C)": samples["PufferLib"],
+            "envpool highway-fast (C++)": samples["envpool, 1024"],
+        }
+        chart(bars | {"highway-env highway-fast": samples["highway-env"]}, cores, args.chart)
+
+
+def chart(bars, cores, out):
+    axes = Figure(figsize=(7.5, 2.3), layout="constrained").subplots()
+    values = [median(samples) for samples in bars.values()]
+    drawn = axes.barh(list(bars), values, color=["#2a9d67" if "routegym" in name else "#9aa1ab" for name in bars])
+    axes.bar_label(drawn, map(figure, values), padding=4)
+    axes.set(xticks=[], xlabel=f"steps a second on {cores} CPU cores", xlim=(0, 1.12 * max(values)))
+    axes.invert_yaxis()
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.figure.savefig(out)
+
+
+def dense_search(state):
+    """Both metrics as one would first write them: every segment's distance, and an argmin."""
+    paths = state.sdc_paths
+    points = jnp.stack([paths.x, paths.y], axis=-1)
+    start, step = points[:, :-1], jnp.diff(points, axis=1)
+
+    def feet(xy):
+        share = jnp.clip(((xy - start) * step).sum(-1) / (step**2).sum(-1), 0, 1)
+        distance = jnp.linalg.norm(start + share[..., None] * step - xy, axis=-1)
+        distance = jnp.where(paths.valid[:, 1:], distance, jnp.inf)
+        arc = paths.arc_length[:, :-1] + share * jnp.diff(paths.arc_length)
+        return distance.min(axis=1), jnp.take_along_axis(arc, distance.argmin(axis=1)[:, None], axis=1)[:, 0]
+
+    first, last = feet(state.log_xy[0])[1], feet(state.log_xy[-1])[1]
+
+    def one(xy):
+        distance, arc = feet(xy)
+        on, off = (jnp.where(paths.on_route == side, distance, jnp.inf) for side in (True, False))
+        i = on.argmin()
+        return jnp.maximum((arc[i] - first[i]) / (last[i] - first[i]), 0), on[i] * (
+            (on[i] > 5) | (on[i] - off.min() > 2)
+        )
+
+    return jnp.vectorize(one, signature="(2)->(),()")(state.xy)
+
+
+def both_metrics(state):
+    return ProgressionMetric().compute(state).value, OffRouteMetric().compute(state).value
+
+
+def metrics(args):
+    rng, rows = np.random.default_rng(0), []
+    lines = [np.cumsum(rng.normal((0.5, 0.005 * (i - 22)), 0.02, (800, 2)), axis=0) for i in range(45)]
+    for name, shape in (("one state", ()), ("a trajectory of 91", (91,)), ("a batch of 1,024", (1024,))):
+        xy, paths = (
+            rng.uniform((0, -90), (400, 90), (*shape, 2)),
+            Paths.from_polylines(lines[::3], lines[1::3] + lines[2::3]),
+        )
+        state = SimulatorState.from_positions(xy, lines[21][50:700:7], paths)
+        on_device = jax.device_put(state)
+        ours, dense = (jax.jit(function).lower(on_device).compile() for function in (both_metrics, dense_search))
+        np.testing.assert_allclose(ours(on_device), dense(on_device), atol=2e-3)
+        calls = {"ours": (ours, on_device), "dense": (dense, on_device), "numpy": (both_metrics, state)}
+        samples = side_by_side(
+            {k: lambda c=c: 1e6 / rate(lambda: bool(jax.block_until_ready(c[0](c[1]))), 0.2) for k, c in calls.items()}
+        )
+        memory = " against ".join(f"{f.memory_analysis().temp_size_in_bytes / 1e6:.2g}" for f in (ours, dense))
+        ratio = f"{median(samples['dense']) / median(samples['ours']):.1f}x"
+        rows.append([name, spread(samples["ours"]), spread(samples["dense"]), ratio, memory, spread(samples["numpy"])])
+    table(
+        ["both metrics", "µs, `jit`", "µs, dense JAX search", "speed-up", "MB of temporaries", "µs, NumPy"],
+        rows,
+    )
+
+
+class Stopwatch(gym.Wrapper):
+    """Adds up the time that is spent inside an env."""
+
+    spent = 0.0
+
+    def step(self, action):
+        return self._timed(self.env.step, action)
+
+    def reset(self, **options):
+        return self._timed(self.env.reset, **options)
+
+    def _timed(self, call, *arguments, **options):
+        began, result = time.perf_counter(), call(*arguments, **options)
+        self.spent += time.perf_counter() - began
+        return result
+
+
+class Cruise(gym.Env):
+    """A car that goes along a sine curve, a metre a step."""
+
+    observation_space = action_space = gym.spaces.Discrete(1)
+
+    def reset(self, **_):
+        self.xy = (0.0, 0.0)
+        return 0, {}
+
+    def step(self, action):
+        self.xy = (self.xy[0] + 1, 20 * np.sin((self.xy[0] + 1) / 50))
+        return 0, 0.0, False, False, {}
+
+
+def wrapper(args):
+    def added(inner, source, actions):
+        work = one_by_one(RouteReward(watch := Stopwatch(inner), source), actions)
+
+        def sample():
+            watch.spent, began = 0.0, time.perf_counter()
+            steps = work()
+            extra = time.perf_counter() - began - watch.spent
+            return 1e6 * extra / steps, 100 * extra / watch.spent
+
+        return sample
+
+    def wave(points):
+        x = np.linspace(0, 3000, points)
+        return np.column_stack([x, 20 * np.sin(x / 50)])
+
+    samplers = {
+        "highway-fast": added(gym.make("highway-fast-v0"), None, np.random.default_rng(0).integers(5, size=100))
+    }
+    for points in (100, 100_000):
+        source = Waypoints(wave(points), lambda env: env.unwrapped.xy)
+        samplers[f"`Waypoints`, {points:,} points"] = added(Cruise(), source, [0] * 3000)
+    rows = []
+    for name, samples in side_by_side(samplers).items():
+        micros, shares = zip(*samples, strict=True)
+        rows.append([name, spread(micros), spread(shares) + "%" if name == "highway-fast" else ""])
+    work = stepping(VectorRouteReward(gym.make_vec("routegym/Drive-v0", 1024)))
+    rows.append(
+        [
+            "`VectorRouteReward` and `Drive-v0`, per env of 1,024",
+            spread([1e6 / rate(work) for _ in range(5)]),
+            "",
+        ]
+    )
+    table(["`RouteReward` on", "µs added to a step, resets included", "of the env's own time"], rows)
+
+
+def start(args):
+    code = """
+import gymnasium as gym, routegym, sys, timing
+scenarios = routegym.scenarios.load(*sys.argv[1:]) if sys.argv[1:] else None
+envs = gym.make_vec("routegym/RouteDrive-v0", 1024, scenarios=scenarios)
+envs.reset()
+envs.step(envs.action_space.sample())
+print(timing.peak_mb())"""
+    memory = {}
+
+    def seconds(name, *arguments):
+        began = time.perf_counter()
+        memory[name] = python(*arguments, cwd=ROOT / "benchmarks").split()[-1]
+        return time.perf_counter() - began
+
+    with tempfile.TemporaryDirectory() as folder:
+        real, pack = args.data / "commonroad", Path(folder, "real.pack")
+        python("-m", "routegym", "pack", real, "--ego", "recorded", "--out", pack)
+        commands = {
+            "the first step of 1,024 envs, default scenarios": ("-c", code),
+            "the same, CommonRoad from a pack": ("-c", code, pack),
+            "the same, CommonRoad from its XML": ("-c", code, real, "recorded"),
+            "a GIF from `routegym rollout`": ("-m", "routegym", "rollout", "--out", Path(folder, "a.gif")),
+        }
+        samples = side_by_side({k: functools.partial(seconds, k, *c) for k, c in commands.items()}, rounds=3)
+    rows = [[k, spread(s), f"{float(memory[k]):.0f}" if commands[k][0] == "-c" else ""] for k, s in samples.items()]
+    table(["from a new process to", "seconds", "peak MB"], rows)
+
+
+if __name__ == "__main__":
+    sections = {function.__name__: function for function in (environments, metrics, wrapper, start)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", default=list(sections), help=", ".join(sections))
+    parser.add_argument("--peers", type=lambda text: Path(text).resolve(), default=ROOT / ".peers")
+    parser.add_argument("--data", type=lambda text: Path(text).resolve(), default=DATA, help="holds commonroad/")
+    parser.add_argument("--chart", help="draw the headline figures here")
+    arguments = parser.parse_args()
+    for section in arguments.sections:
+        sections[section](arguments)

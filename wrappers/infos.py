@@ -1,0 +1,38 @@
+"""Merging Gymnasium's info dicts, single and batched."""
+
+from typing import Any
+
+import numpy as np
+
+
+def with_reward_info(env_info: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    """An env's info with the reward's entries. Those that they displace move to `env_<key>`."""
+    info = {**env_info, **added}
+    for key in env_info.keys() & added.keys():
+        info["_env" + key if key[0] == "_" else "env_" + key] = env_info[key]
+    return info
+
+
+def with_masks(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    """Batched info with the `_key` beside each key by which Gymnasium says which sub-envs it holds for."""
+    masked = {}
+    for key, value in info.items():
+        masked[key] = with_masks(value, mask) if isinstance(value, dict) else value
+        masked["_" + key] = mask.copy()
+    return masked
+
+
+def overlay(info: dict[str, Any], top: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    """Batched `info`, with the sub-envs in `mask` taken from `top`."""
+    merged: dict[str, Any] = {}
+    for key in {**info, **top}:
+        below: Any = info.get(key)
+        above: Any = top.get(key)
+        if isinstance(below, dict) or isinstance(above, dict):
+            merged[key] = overlay(below or {}, above or {}, mask)
+        elif np.shape(sample := above if below is None else below)[:1] == mask.shape:
+            below, above = (np.zeros_like(sample) if side is None else side for side in (below, above))
+            merged[key] = np.where(mask.reshape(-1, *[1] * (np.ndim(sample) - 1)), above, below)
+        else:
+            merged[key] = sample
+    return merged
