@@ -52,7 +52,7 @@ class Args:
     generated: int = option(2100, "generated training scenarios")
     test_size: int = option(700, "the most scenarios to test on")
     reward: str = option("route", "the route reward, or the goal bonus alone", choices=("route", "goal"))
-    steps: int = option(60_000_000, "env steps to train for")
+    steps: int = option(40_000_000, "env steps to train for")
     minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
     envs: int = option(512, "envs in all, shared between the devices")
     horizon: int = option(64, "steps of each env between updates")
@@ -62,7 +62,8 @@ class Args:
     discount: float = option(0.993, "of future reward")
     gae_lambda: float = option(0.95, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
-    entropy: float = option(0.002, "weight of the entropy bonus")
+    value_weight: float = option(5.0, "weight of the critic's error")
+    entropy: float = option(0.003, "weight of the entropy bonus")
     cpu_devices: int = option(2, "devices to split the CPU into, where there is no accelerator")
     coordinator: str = option("", "host:port of process 0, to train in several processes")
     processes: int = option(1, "how many processes train")
@@ -172,7 +173,7 @@ def loss(agent, args, batch):
     advantage = batch.advantage - mean(batch.advantage)
     advantage /= jnp.sqrt(mean(advantage**2)) + 1e-6
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - args.clip, 1 + args.clip) * advantage)
-    return mean((value - batch.target) ** 2 - gain) - args.entropy * agent.log_std.sum()
+    return mean(args.value_weight * (value - batch.target) ** 2 - gain) - args.entropy * agent.log_std.sum()
 
 
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-6))

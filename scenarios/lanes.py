@@ -132,12 +132,16 @@ class LaneGraph:
 
     def _add_edges(self) -> None:
         tail, via = np.concat([self.left, self.left[::-1], self.overlapping], axis=1)
-        head = via
+        head, stayed = via, tail
         for _ in range(_LANE_CHANGE_NODES):
-            head = self.next[head]
+            head, stayed = self.next[head], self.next[stayed]
+        # The lanes must still touch where the change ends, or it would cut across the grass between them.
+        (x, y), ends = (self.xy[stayed] - self.xy[head]).T, self.direction[[head, stayed]]
+        apart = abs(to_frame(x, y, ends[..., 0], ends[..., 1])[1]).max(axis=0)
+        touch = apart <= self.half_width[head] + self.half_width[stayed] + _MAX_GAP_M
         chord = self.xy[head] - self.xy[tail]
         forward = (chord * self.direction[tail]).sum(axis=1) > 0.5 * norm(chord)
-        changes = np.stack([tail, head, via])[:, forward]
+        changes = np.stack([tail, head, via])[:, forward & touch]
         edges = np.concat([np.concat([self.along, self.along[1:]]), changes], axis=1)
         self._keys, kept = np.unique(edges[0] * len(self.xy) + edges[1], return_index=True)
         self.tail, self.head, self._via = edges[:, kept]
@@ -184,6 +188,7 @@ class LaneGraph:
 
     def abreast(self, mask: np.ndarray) -> np.ndarray:
         """`mask` and the nodes beside it on same-direction lanes, however many lanes across."""
+        mask = mask | self.spread(mask, self.overlapping)
         whole = mask.copy()
         for pairs in (self.left, self.left[::-1]):
             side = edge = mask

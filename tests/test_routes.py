@@ -67,6 +67,15 @@ def test_all_lanes_of_a_tight_bend_are_on_route_throughout(radius, driven):
     assert distance(on, *np.concatenate([line[1:-1] for line in lines])).max() < 0.25
 
 
+def test_paths_to_an_exit_keep_to_the_road_and_to_their_lanes_for_as_long_as_they_can():
+    slip = [(100, 0), (140, -3.5), (160, -3.5), *(circle(60, 0.15, 40)[:, ::-1] + np.array([160, -63.5]))]
+    lanes = [lane((0, 0), (100, 0), successors=[1, 2]), lane(*slip), lane((100, 0), (300, 0)), lane((0, 3.5), (300, 3.5))]
+    (scenario,) = scene(lanes, car(along([(20, 0), *slip[:-5]], 1)))
+    on, _ = paths(scenario)
+    assert distance(on, *along([(20, 3.5), (145, 3.5)], 1), *along([(20, 0), (155, 0)], 1)).max() < 0.8
+    assert distance([each.centre for each in lanes], *np.concatenate([line[:-8] for line in on])).max() < 2.1
+
+
 def test_a_bike_lane_is_road_but_not_route():
     lanes = [lane((0, 0), (200, 0)), Lane(np.array([(0, -2.5), (200, -2.5)]), 0.75, routable=False)]
     (scenario,) = scene(lanes, car(EAST))
