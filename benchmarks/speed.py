@@ -125,15 +125,24 @@ def chart(bars, cores, out):
     axes.figure.savefig(out)
 
 
-def dense_search(state):
-    """Both metrics as one would first write them: every segment's distance, and an argmin."""
+def dense_search(state, tuned=False):
+    """Both metrics from every segment's distance and an argmin.
+
+    As one would first write it, points are (x, y) pairs. `tuned` keeps x and y apart, so that XLA stores nothing.
+    """
     paths = state.sdc_paths
     points = jnp.stack([paths.x, paths.y], axis=-1)
     start, step = points[:, :-1], jnp.diff(points, axis=1)
+    x0, y0, dx, dy = paths.x[:, :-1], paths.y[:, :-1], jnp.diff(paths.x), jnp.diff(paths.y)
 
     def feet(xy):
-        share = jnp.clip(((xy - start) * step).sum(-1) / (step**2).sum(-1), 0, 1)
-        distance = jnp.linalg.norm(start + share[..., None] * step - xy, axis=-1)
+        if tuned:
+            x, y = xy[0] - x0, xy[1] - y0
+            share = jnp.clip((x * dx + y * dy) / (dx * dx + dy * dy), 0, 1)
+            distance = jnp.sqrt((x - share * dx) ** 2 + (y - share * dy) ** 2)
+        else:
+            share = jnp.clip(((xy - start) * step).sum(-1) / (step**2).sum(-1), 0, 1)
+            distance = jnp.linalg.norm(start + share[..., None] * step - xy, axis=-1)
         distance = jnp.where(paths.valid[:, 1:], distance, jnp.inf)
         arc = paths.arc_length[:, :-1] + share * jnp.diff(paths.arc_length)
         return distance.min(axis=1), jnp.take_along_axis(arc, distance.argmin(axis=1)[:, None], axis=1)[:, 0]
@@ -165,18 +174,17 @@ def metrics(args):
         )
         state = SimulatorState.from_positions(xy, lines[21][50:700:7], paths)
         on_device = jax.device_put(state)
-        ours, dense = (jax.jit(function).lower(on_device).compile() for function in (both_metrics, dense_search))
-        np.testing.assert_allclose(ours(on_device), dense(on_device), atol=2e-3)
-        calls = {"ours": (ours, on_device), "dense": (dense, on_device), "numpy": (both_metrics, state)}
+        searches = both_metrics, dense_search, functools.partial(dense_search, tuned=True)
+        compiled = [jax.jit(search).lower(on_device).compile() for search in searches]
+        np.testing.assert_allclose(compiled[0](on_device), compiled[1](on_device), atol=2e-3)
+        calls = [*(functools.partial(c, on_device) for c in compiled), functools.partial(both_metrics, state)]
         samples = side_by_side(
-            {k: lambda c=c: 1e6 / rate(lambda: bool(jax.block_until_ready(c[0](c[1]))), 0.2) for k, c in calls.items()}
+            {c: lambda c=c: 1e3 / rate(lambda: bool(jax.block_until_ready(c())), 0.2) for c in calls}
         )
-        memory = " against ".join(f"{f.memory_analysis().temp_size_in_bytes / 1e6:.2g}" for f in (ours, dense))
-        ratio = f"{median(samples['dense']) / median(samples['ours']):.1f}x"
-        rows.append([name, spread(samples["ours"]), spread(samples["dense"]), ratio, memory, spread(samples["numpy"])])
+        memory = [f", {c.memory_analysis().temp_size_in_bytes / 1e6:.1f} MB" for c in compiled]
+        rows.append([name, *(spread(s) + m for s, m in zip(samples.values(), [*memory, ""], strict=True))])
     table(
-        ["both metrics", "µs, `jit`", "µs, dense JAX search", "speed-up", "MB of temporaries", "µs, NumPy"],
-        rows,
+        ["both metrics: ms, temporaries", "under `jit`", "plain dense search", "tuned dense search", "on NumPy"], rows
     )
 
 

@@ -9,6 +9,8 @@ import numpy as np
 Array: TypeAlias = Any
 """A NumPy or JAX array. Signatures give its axes in comments; `...` is the batch shape."""
 
+BLOCK = 32  # the longest reduction that XLA fuses with the computation of its operands
+
 # NumPy spends a microsecond on each of these calls, which one car's reward cannot afford.
 _SCALARS = SimpleNamespace(where=lambda test, a, b: a if test else b, minimum=min, maximum=max)
 
@@ -43,7 +45,11 @@ def least(values: Array) -> Array:
     if isinstance(values, np.ndarray):
         return values.min(axis=-1)
     # Such floats sort like their bits, and XLA vectorises an integer minimum but not a float one.
-    return values.view(f"int{8 * values.dtype.itemsize}").min(axis=-1).view(values.dtype)
+    bits = values.view(f"int{8 * values.dtype.itemsize}")
+    if bits.shape[-1] % BLOCK:
+        return bits.min(axis=-1).view(values.dtype)
+    blocks = bits.reshape(*bits.shape[:-1], bits.shape[-1] // BLOCK, BLOCK)
+    return blocks.min(axis=-1).view(values.dtype).min(axis=-1)  # in two types, or XLA makes one reduction of them
 
 
 def root(squared: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, least, namespace, pick, root
+from routegym.arrays import BLOCK, Array, least, namespace, pick, root
 from routegym.geometry import project
 from routegym.state import Paths
 
@@ -74,7 +74,11 @@ class Nearby(NamedTuple):
     @classmethod
     def search(cls, paths: Paths, xy: Array) -> "Nearby":
         xp = namespace(xy, paths.x)
-        _, squared = Segments.of(paths.x, paths.y, paths.valid).project(xy[..., None, :])
+        lines = paths.x, paths.y, paths.valid
+        if xp is not np:
+            padding = [(0, 0)] * (paths.x.ndim - 1) + [(0, -paths.x.shape[-1] % BLOCK)]
+            lines = xp.pad(paths.x, padding), xp.pad(paths.y, padding), xp.pad(paths.valid, padding)
+        _, squared = Segments.of(*lines).project(xy[..., None, :])
         return cls(paths, xp.where(paths.valid.any(axis=-1), xp.sqrt(least(squared)), xp.inf))
 
     def closest(self, on_route: bool) -> tuple[Path, Array]:

@@ -55,10 +55,12 @@ def _follow(line: np.ndarray, log: np.ndarray, arc: float, max_distance: float) 
 
 def _start(line: np.ndarray, log: np.ndarray, at_first_point: bool, max_distance: float) -> float:
     distance, arc = passes(line, log[0], max_distance)
+    if len(arc) == 1:
+        return arc[0]
     first_distance, first_arc = _near(line, log[0], line[0, 2], 2 * max_distance)
     if at_first_point and first_distance <= distance.min() + max_distance:
         return first_arc
-    if len(arc) > 1 and len(log) > 2:  # at a crossing, the right pass is the one that the log goes on along
+    if len(log) > 2:  # at a crossing, the right pass is the one that the log goes on along
         ahead = [_follow(line, log[:4], a, max_distance) for a in arc]
         distance = distance + [d + max(a - end, 0) for a, (d, end) in zip(arc, ahead, strict=True)]
     return arc[(distance <= distance.min() + _TIE_M).argmax()]

@@ -49,12 +49,12 @@ class Paths(NamedTuple):
 
         A path with invalid points in its middle gives one polyline for each unbroken part.
         """
-        lines = []
-        for row in np.flatnonzero(np.asarray(self.on_route) == on_route):
-            points = np.stack([self.x[row], self.y[row], self.arc_length[row]], axis=1, dtype=np.float64)
-            edges = np.flatnonzero(np.diff(np.asarray(self.valid[row], bool), prepend=False, append=False))
-            lines += [points[first:end] for first, end in edges.reshape(-1, 2)]
-        return lines
+        rows = np.asarray(self.on_route) == on_route
+        points = np.stack([np.asarray(a)[rows] for a in (self.x, self.y, self.arc_length)], axis=-1, dtype=float)
+        valid = np.zeros((len(points), points.shape[1] + 2), bool)
+        valid[:, 1:-1] = np.asarray(self.valid)[rows]
+        row, edge = (found.tolist() for found in np.nonzero(valid[:, 1:] != valid[:, :-1]))
+        return [points[r, first:end] for r, first, end in zip(row[::2], edge[::2], edge[1::2], strict=True)]
 
 
 class RoadUsers(NamedTuple):

@@ -158,7 +158,7 @@ def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
     return SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=512)
 def _paths(scenario: Scenario) -> Any:
     return scenario.sdc_paths
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from routegym.arrays import Array
+from routegym.arrays import BLOCK, Array
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
@@ -48,8 +48,8 @@ def settled(integers: Array) -> Array:
 
 
 def row_min(values: Array) -> Array:
-    """The minimum along the last axis, which is kept. XLA only fuses a reduction of up to 32 values."""
-    while (count := values.shape[-1]) > 32:
+    """The minimum along the last axis, which is kept. Halving keeps the reduction short enough to fuse."""
+    while (count := values.shape[-1]) > BLOCK:
         values = jnp.minimum(values[..., : (count + 1) // 2], values[..., count // 2 :])
     return values.min(axis=-1, keepdims=True)
 

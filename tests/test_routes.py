@@ -69,7 +69,12 @@ def test_all_lanes_of_a_tight_bend_are_on_route_throughout(radius, driven):
 
 def test_paths_to_an_exit_keep_to_the_road_and_to_their_lanes_for_as_long_as_they_can():
     slip = [(100, 0), (140, -3.5), (160, -3.5), *(circle(60, 0.15, 40)[:, ::-1] + np.array([160, -63.5]))]
-    lanes = [lane((0, 0), (100, 0), successors=[1, 2]), lane(*slip), lane((100, 0), (300, 0)), lane((0, 3.5), (300, 3.5))]
+    lanes = [
+        lane((0, 0), (100, 0), successors=[1, 2]),
+        lane(*slip),
+        lane((100, 0), (300, 0)),
+        lane((0, 3.5), (300, 3.5)),
+    ]
     (scenario,) = scene(lanes, car(along([(20, 0), *slip[:-5]], 1)))
     on, _ = paths(scenario)
     assert distance(on, *along([(20, 3.5), (145, 3.5)], 1), *along([(20, 0), (155, 0)], 1)).max() < 0.8

@@ -18,10 +18,12 @@ _NOWHERE = np.array([[1e15, 1e15, 0.0], [2e15, 1e15, 1.0]])
 
 
 def _thinned(line: np.ndarray) -> np.ndarray:
-    arc = line[:, 2]
-    first_in_bin = np.diff(np.floor(arc / _MIN_SPACING_M + 1e-6), prepend=-np.inf) > 0
-    gap = np.diff(arc, append=np.inf)
-    line = line[first_in_bin | (gap > _MIN_SPACING_M)]
+    """A line without its repeated points, or those that crowd."""
+    gap = line[1:, 2] - line[:-1, 2]
+    if (gap >= _MIN_SPACING_M).all():
+        return line
+    first_in_bin = np.diff(np.floor(line[:, 2] / _MIN_SPACING_M + 1e-6), prepend=-np.inf) > 0
+    line = line[first_in_bin | np.append(gap > _MIN_SPACING_M, True)]
     return line[np.diff(line[:, 2], prepend=-np.inf) > 0]
 
 
@@ -114,10 +116,10 @@ class RouteTable(NamedTuple):
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
         x, y, radius = x[..., None], y[..., None], radius[..., None]
-        low, high = cursor - radius, cursor + radius
-        first, last = self._segment_at(low), self._segment_at(high)
+        window = np.array([cursor - radius, cursor + radius])
+        first, last = self._segment_at(window)
         tie = (cursor, radius) if radius.max() > _ONE_PASS_M else None
-        feet = self._search(x, y, first, last, (low, high), tie)
+        feet = self._search(x, y, first, last, window, tie)
         if anywhere is not None and anywhere.any():
             rows = anywhere
             tie = cursor[rows], radius[rows]
@@ -127,7 +129,7 @@ class RouteTable(NamedTuple):
         return feet
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
-        if not needed.any():
+        if not np.count_nonzero(needed):
             return np.inf
         distance = np.full(needed.shape, np.inf)
         at = x[needed][..., None], y[needed][..., None], self.off_first[needed], self.off_last[needed]
@@ -150,8 +152,8 @@ class RouteTable(NamedTuple):
         x0, y0, begin, dx, dy, length = self.segments.take(index, axis=1)
         x, y, low, high = x[..., None] - x0, y[..., None] - y0, 0, 1
         if window is not None:
-            low = np.maximum((window[0][..., None] - begin) / length, 0)
-            high = np.minimum((window[1][..., None] - begin) / length, 1)
+            low, high = (window[..., None] - begin) / length
+            low, high = np.maximum(low, 0), np.minimum(high, 1)
         share, squared = project(x, y, dx, dy, low, high)
         arc = begin + share * length
         cost = squared if tie is None else pass_cost(squared, arc, tie[0][..., None], tie[1][..., None])

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from routegym.arrays import Array, elementwise, namespace, pick
 from routegym.geometry import project
 from routegym.span import reach
@@ -73,7 +75,7 @@ def track(
     xp, passed = namespace(distance), None
 
     ends = route.ends
-    if ends is not None and (in_reach := ends[2] <= cursor + radius[..., None]).any():
+    if ends is not None and np.count_nonzero(in_reach := ends[2] <= cursor + radius[..., None]):
         # A step that passes the end of a path is judged where it comes closest to that end.
         to_end = ends[0] - before[0][..., None], ends[1] - before[1][..., None]
         share, squared = project(*to_end, dx[..., None], dy[..., None])
