@@ -313,6 +313,8 @@ def scenario_sets(args):
 
 def main(args):
     if args.process > 0 or args.processes > 1:
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
         jax.distributed.initialize(
             args.coordinator or None,
             args.processes,
