@@ -52,8 +52,5 @@ with tempfile.TemporaryDirectory() as out:
     python(ROOT / "examples" / "train_ppo.py", *sizes, "--json", "--out", out)
     first, *_, last = json.loads(Path(out, "curve.json").read_text())
 learning = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
-rows = [
-    [f"`lax.scan`, {args.envs:,} envs", spread([rate(work, 2) for _ in range(5)])],
-    ["PPO", spread([learning])],
-]
+rows = [[f"`lax.scan`, {args.envs:,} envs", spread([rate(work, 2) for _ in range(5)])], ["PPO", spread([learning])]]
 table(["interface", "steps/s"], rows)

@@ -16,14 +16,7 @@ from routegym.wrappers import HighwaySource, Outcome, RouteReward
 
 LEFT, IDLE, RIGHT = 0, 1, 2
 ENVS = [
-    *(
-        "highway-v0",
-        "highway-fast-v0",
-        "merge-v1",
-        "merge-generic-v1",
-        "roundabout-v1",
-        "roundabout-generic-v1",
-    ),
+    *("highway-v0", "highway-fast-v0", "merge-v1", "merge-generic-v1", "roundabout-v1", "roundabout-generic-v1"),
     *("intersection-v2", "intersection-v1", "racetrack-v1", "racetrack-large-v1", "racetrack-oval-v1"),
     *("u-turn-v1", "exit-v1", "two-way-v0"),
 ]

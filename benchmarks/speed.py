@@ -18,19 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
-from timing import (
-    DATA,
-    ROOT,
-    figure,
-    python,
-    random_actions,
-    rate,
-    scanning,
-    side_by_side,
-    spread,
-    stepping,
-    table,
-)
+from timing import DATA, ROOT, figure, python, random_actions, rate, scanning, side_by_side, spread, stepping, table
 
 from routegym import Paths, SimulatorState, checks
 from routegym.envs import Simulator
@@ -87,10 +75,7 @@ def environments(args):
         "SB3 `VecEnv`, 64 envs": (lambda s: stepping(RouteDriveVecEnv(64, s)), "envpool, 64"),
         "`make_vec`, 8 envs": (lambda s: stepping(gym.make_vec(ENV, 8, scenarios=s)), "envpool, 8"),
         "SB3 `VecEnv`, 8 envs": (lambda s: stepping(RouteDriveVecEnv(8, s)), "envpool, 8"),
-        "`gymnasium.make`": (
-            lambda s: one_by_one(gym.make(ENV, scenarios=s), random_actions(500)),
-            "highway-env",
-        ),
+        "`gymnasium.make`": (lambda s: one_by_one(gym.make(ENV, scenarios=s), random_actions(500)), "highway-env"),
     }
     peers = list(samplers)
     for (row, (make, *_)), (name, scenarios) in itertools.product(rows.items(), sets.items()):
@@ -107,10 +92,7 @@ def environments(args):
     table(["peer, envs", "steps/s"], [[name, spread(samples[name])] for name in peers])
     if args.chart:
         bars = {f"routegym, {row.replace('`', '')}": samples[row, "CommonRoad"] for row in list(rows)[2::-2]}
-        bars |= {
-            "PufferLib (C)": samples["PufferLib"],
-            "envpool highway-fast (C++)": samples["envpool, 1024"],
-        }
+        bars |= {"PufferLib (C)": samples["PufferLib"], "envpool highway-fast (C++)": samples["envpool, 1024"]}
         chart(bars | {"highway-env highway-fast": samples["highway-env"]}, cores, args.chart)
 
 
@@ -247,11 +229,7 @@ def wrapper(args):
         rows.append([name, spread(micros), spread(shares) + "%" if name == "highway-fast" else ""])
     work = stepping(VectorRouteReward(gym.make_vec("routegym/Drive-v0", 1024)))
     rows.append(
-        [
-            "`VectorRouteReward` and `Drive-v0`, per env of 1,024",
-            spread([1e6 / rate(work) for _ in range(5)]),
-            "",
-        ]
+        ["`VectorRouteReward` and `Drive-v0`, per env of 1,024", spread([1e6 / rate(work) for _ in range(5)]), ""]
     )
     table(["`RouteReward` on", "µs added to a step, resets included", "of the env's own time"], rows)
 

@@ -50,10 +50,7 @@ def shaping(out):
     axes, rows = Figure(figsize=(7, 3.6), layout="constrained").subplots(), []
     for seed in SEEDS:
         rows.append([seed])
-        for reward, label, colour in (
-            ("route", "route reward", "#2a9d67"),
-            ("goal", "goal bonus alone", "#d1495b"),
-        ):
+        for reward, label, colour in (("route", "route reward", "#2a9d67"), ("goal", "goal bonus alone", "#d1495b")):
             _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000)
             steps, rates = ([point[key] for point in curve] for key in ("steps", "success_rate"))
             axes.plot(steps, rates, color=colour, label=None if seed else label)

@@ -138,6 +138,17 @@ def growing_axis(field: int) -> int:
     return int(field >= 3)
 
 
+def check_goals(scenarios: Sequence[Scenario], config: RewardConfig | None) -> None:
+    """Raise if the reward would take any scenario's start for its goal."""
+    for scenario in scenarios:
+        start, goal = scenario.span[0].tolist()
+        if config is not None and goal - start <= config.goal_tolerance:
+            raise ValueError(
+                f"{scenario.name} starts already at the goal: its route is {goal - start:.1f} m long, "
+                f"and goal_tolerance is {config.goal_tolerance:g}"
+            )
+
+
 def build_part(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     """The bank of these scenarios. Those that follow one another in one scene share its data."""
     parts, offsets, begin = [], np.zeros(len(Bank._fields), int), 0
@@ -162,13 +173,7 @@ def _traffic(scenes: list[Scene]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     keys = step << 24 | rows[USER].astype(int)  # sorted, as each step's rows are in order of road user
     before = keys - (1 << 24)
     appears = keys[keys.searchsorted(before)] != before
-    fields = (
-        *rows[[X, Y, VX, VY]],
-        np.cos(rows[YAW]),
-        np.sin(rows[YAW]),
-        *rows[[LENGTH, WIDTH, USER]],
-        appears,
-    )
+    fields = (*rows[[X, Y, VX, VY]], np.cos(rows[YAW]), np.sin(rows[YAW]), *rows[[LENGTH, WIDTH, USER]], appears)
     return np.array(fields, np.float32), step.searchsorted(np.arange(steps.sum() + 1)), first
 
 

@@ -46,13 +46,7 @@ def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
     state, step = simulator.advance(state, pose, running)
     results = step.reward, step.route_progress, step.off_route_distance, state.outcome
     scalars = *state.pose, *step.reward_terms, *results, *state[:2], *state.progress[1:3]
-    blocks = (
-        rows[CONTROL],
-        *(s[None] for s in scalars),
-        state.touching.T,
-        state.cursor.T,
-        state.progress.cursor.T,
-    )
+    blocks = (rows[CONTROL], *(s[None] for s in scalars), state.touching.T, state.cursor.T, state.progress.cursor.T)
     return jnp.concat([block.astype(jnp.float32) for block in blocks]), step.observation
 
 

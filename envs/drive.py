@@ -6,12 +6,13 @@ import gymnasium as gym
 import numpy as np
 
 from routegym.envs import drawing
-from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, state_in, trace_step
+from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TERMS, state_in, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
 from routegym.wrappers.reward import endings
+from routegym.wrappers.route_reward import STEPPED_PAST_THE_END
 from routegym.wrappers.trace import Trace
 
 
@@ -57,28 +58,28 @@ class DriveEnv(gym.Env):
         super().reset(seed=seed)
         self._episodes.reset([self.np_random if seed is not None or not self._history else None], options)
         batch = self._episodes.batch
-        self._index, self._history = int(batch.pool.indices[int(batch.rows[PLACE, 0])]), []
-        observation, *_, info = self._result()
+        self._index, self._history = (
+            int(batch.pool.indices[int(batch.rows[PLACE, 0])]),
+            [batch.rows[:PUBLIC, 0].tolist()],
+        )
+        observation, *_, info = self._result(batch.observation[0], self._history[0])
         return observation, info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        batch = self._episodes.batch
+        batch, action = self._episodes.batch, checked_actions(action, (2,))
         if self._history[-1][OUTCOME]:
-            raise gym.error.ResetNeeded("call reset() before the next step(): the episode has ended")
-        batch.step(checked_actions(action, (2,))[None])
-        return self._result()
+            gym.logger.warn(STEPPED_PAST_THE_END)
+            batch.rows[TERMS] = batch.rows[REWARD] = 0
+            return self._result(batch.observation[0].copy(), batch.rows[:PUBLIC, 0].tolist())
+        batch.step(action[None])
+        self._history.append(batch.rows[:PUBLIC, 0].tolist())
+        return self._result(batch.observation[0], self._history[-1])
 
-    def _result(self) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        batch = self._episodes.batch
-        row = batch.rows[:PUBLIC, 0].tolist()
-        self._history.append(row)
+    def _result(
+        self, observation: np.ndarray, row: list[float]
+    ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         outcome = int(row[OUTCOME])
-        return (
-            batch.observation[0],
-            row[REWARD],
-            *endings(outcome),
-            self._episodes.info(row, outcome, self._index),
-        )
+        return observation, row[REWARD], *endings(outcome), self._episodes.info(row, outcome, self._index)
 
     @property
     def scenario(self) -> Scenario:

@@ -27,8 +27,7 @@ def scenario_set(scenarios: Any) -> ScenarioSet:
         if len(found) and found.in_memory and found.skipped:
             first = ": ".join(found.skipped[0])
             warnings.warn(
-                f"{scenarios}: {len(found.skipped)} skipped, first {first}; load(path).skipped lists all",
-                stacklevel=2,
+                f"{scenarios}: {len(found.skipped)} skipped, first {first}; load(path).skipped lists all", stacklevel=2
             )
     elif isinstance(scenarios, ScenarioSet):
         found = scenarios

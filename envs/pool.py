@@ -7,7 +7,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.bank import Bank, Layout, build_part, growing_axis
+from routegym.envs.bank import Bank, Layout, build_part, check_goals, growing_axis
 from routegym.envs.inputs import scenario_set
 from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
 from routegym.scenarios import Scenario, ScenarioSet
@@ -40,11 +40,7 @@ class Pool:
 
     @classmethod
     def unfilled(
-        cls,
-        scenarios: ScenarioSet,
-        size: int | None,
-        config: RewardConfig | None,
-        max_step: float = MAX_STEP_M,
+        cls, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float = MAX_STEP_M
     ) -> "Pool":
         """A pool that waits for `restart` or `load`."""
         pool = object.__new__(cls)
@@ -62,10 +58,7 @@ class Pool:
             self._resident = list(scenarios)
             self.on_host = Simulator.holding(ScenarioSet(self._resident), config, max_step)
             return
-        self._layout, self._resident = (
-            Layout.of(scenarios, config, max_step),
-            [scenarios[0]] * (2 * self.size),
-        )
+        self._layout, self._resident = (Layout.of(scenarios, config, max_step), [scenarios[0]] * (2 * self.size))
         sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
         largest = np.unique([column.argmax() for column in scenarios.summary()[3:]])
         sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample
@@ -104,6 +97,7 @@ class Pool:
     def load(self, indices: np.ndarray) -> int:
         """Put as many of these scenarios as fit into the other half, and draw from it. Returns how many."""
         loaded = list(self.scenarios[indices[: self.size]])
+        check_goals(loaded, self._config)
         while (fill := ((part := build_part(loaded, self._layout)).sizes / self._room).max()) > 1:
             if len(loaded) == 1:
                 raise ValueError(f"scenario {loaded[0].name} does not fit the pool: give the pool a greater size")

@@ -45,15 +45,8 @@ class RouteDriveVecEnv(VecEnv):
         done = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for env in done.nonzero()[0].tolist():
-            episode = {
-                "r": self._returns.item(env),
-                "l": self._lengths.item(env),
-                "t": time.time() - self._began,
-            }
-            ending = {
-                "terminal_observation": info["final_obs"][env],
-                "TimeLimit.truncated": truncated.item(env),
-            }
+            episode = {"r": self._returns.item(env), "l": self._lengths.item(env), "t": time.time() - self._began}
+            ending = {"terminal_observation": info["final_obs"][env], "TimeLimit.truncated": truncated.item(env)}
             infos[env] = {**_one(info["final_info"], env), **ending, "episode": episode}
             self._returns[env] = self._lengths[env] = 0
         return observation, reward.astype(np.float32), done, infos

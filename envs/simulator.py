@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from routegym.arrays import Array
-from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part
+from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
 from routegym.envs.observation import observe
@@ -88,7 +88,8 @@ class Simulator:
     def holding(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M) -> "Simulator":
         """A simulator with its arrays in NumPy, for cars that move at most `max_step` metres a step."""
         layout = Layout.of(scenarios, config, max_step)
-        part = build_part(list(scenarios), layout)
+        check_goals(listed := list(scenarios), config)
+        part = build_part(listed, layout)
         bank = part.padded(layout.with_overrun(part.sizes))
         return cls.tree_unflatten((layout, config), (bank, np.array([0, len(scenarios)], np.int32)))
 

@@ -62,16 +62,7 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     step = jnp.minimum(wanted, places.last_step)
     first = take(bank.starts, step)
     count = take(bank.starts, step + 1) - first
-    fields = (
-        x,
-        y,
-        cos,
-        sin,
-        lookup.values.length,
-        lookup.values.width,
-        places.sdc_user,
-        (wanted - step) * STEP_S,
-    )
+    fields = (x, y, cos, sin, lookup.values.length, lookup.values.width, places.sdc_user, (wanted - step) * STEP_S)
     car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
 
     def keys(car: Car, first: Array, count: Array, skipped: Array) -> Array:
@@ -93,6 +84,7 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     row = settled(first[:, None] + jnp.where(present, best & (MAX_CROWD - 1), 0))
     flat, rows = bank.traffic.ravel(), bank.traffic.shape[1]
     nearest = Traffic(*(take(flat, row + field * rows) for field in range(len(Traffic._fields))))
+    nearest = nearest._replace(appears=nearest.appears * (car.overtime == 0))
     return Neighbours(_relative(car, nearest), present, best < MAX_CROWD)
 
 

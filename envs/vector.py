@@ -107,13 +107,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         batch = self._episodes.batch
         (x, y, yaw, speed), outcome = batch.rows[POSE].astype(np.float64), batch.rows[OUTCOME]
         origin = np.array([batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()])
-        now = (
-            batch.rows[TIMESTEP].astype(int),
-            outcome == Outcome.COLLISION,
-            outcome == Outcome.OFF_ROAD,
-            yaw,
-            speed,
-        )
+        now = (batch.rows[TIMESTEP].astype(int), outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, yaw, speed)
         return SimulatorState(
             np.column_stack([x, y]), self._all, np.zeros((1, 2)), np.zeros(1, bool), None, origin, *now
         )

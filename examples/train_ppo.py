@@ -217,11 +217,7 @@ def train(args, agent, scenarios, test):
 
     @jax.jit
     @functools.partial(
-        jax.shard_map,
-        mesh=local,
-        in_specs=(shared, shared, split, split, shared),
-        out_specs=split,
-        check_vma=False,
+        jax.shard_map, mesh=local, in_specs=(shared, shared, split, split, shared), out_specs=split, check_vma=False
     )
     def rollout(weights, simulator, state, observation, key):
         key = jax.random.fold_in(key, jax.lax.axis_index("envs"))
@@ -229,11 +225,7 @@ def train(args, agent, scenarios, test):
 
     @jax.jit
     @functools.partial(
-        jax.shard_map,
-        mesh=whole,
-        in_specs=(shared, shared, split, split, shared),
-        out_specs=shared,
-        check_vma=False,
+        jax.shard_map, mesh=whole, in_specs=(shared, shared, split, split, shared), out_specs=shared, check_vma=False
     )
     def update(weights, optimizer_state, batch, done, number):
         key = jax.random.fold_in(jax.random.key(args.seed), number)
@@ -250,10 +242,7 @@ def train(args, agent, scenarios, test):
 
     began, done, steps, number, curve, test_at, refresh_at = None, 0.0, 0, 0, [], 200_000, 0
     with tqdm(
-        total=100,
-        unit="%",
-        disable=args.json or args.process > 0,
-        bar_format="{l_bar}{bar}| {elapsed}{postfix}",
+        total=100, unit="%", disable=args.json or args.process > 0, bar_format="{l_bar}{bar}| {elapsed}{postfix}"
     ) as bar:
         while done < 1:
             if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
@@ -316,10 +305,7 @@ def main(args):
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
         jax.distributed.initialize(
-            args.coordinator or None,
-            args.processes,
-            args.process,
-            coordinator_bind_address=args.coordinator or None,
+            args.coordinator or None, args.processes, args.process, coordinator_bind_address=args.coordinator or None
         )
     samples, devices = args.envs * args.horizon, jax.device_count()
     if (

@@ -40,9 +40,5 @@ model.learn(args.steps, log_interval=25).save(args.out)
 
 trained = routegym.evaluate(lambda observation: model.predict(observation, deterministic=True)[0], test)
 random = routegym.evaluate("random", test)
-report = {
-    "success_rate": trained.success_rate,
-    "random_success_rate": random.success_rate,
-    "episodes": len(test),
-}
+report = {"success_rate": trained.success_rate, "random_success_rate": random.success_rate, "episodes": len(test)}
 print(json.dumps(report) if args.json else f"trained: {trained}\nrandom:  {random}")

@@ -148,13 +148,7 @@ class _Builder:
         return np.concat([route, onward[np.logical_and.accumulate(in_goal[onward])]])
 
     def _scenario(
-        self,
-        name: str,
-        user: int,
-        size: tuple[float, float],
-        first_step: int,
-        log: np.ndarray,
-        route: np.ndarray,
+        self, name: str, user: int, size: tuple[float, float], first_step: int, log: np.ndarray, route: np.ndarray
     ) -> Scenario:
         on_route, off_route = (
             tuple(line.astype(np.float32) for line in lines) for lines in routes.derive_paths(self.graph, route)

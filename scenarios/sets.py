@@ -27,14 +27,7 @@ def summarise(scenario: Scenario) -> tuple[int, ...]:
     scene = scenario.scene
     name = int.from_bytes(hashlib.blake2b(scene.recording.encode(errors="replace"), digest_size=7).digest())
     road = int(np.hypot(*(scene.road[:, 3:5] - scene.road[:, :2]).T).sum())
-    return (
-        name,
-        len(scenario.on_route),
-        scene.crowd,
-        len(scene.traffic),
-        road,
-        sum(map(len, scenario.on_route)),
-    )
+    return (name, len(scenario.on_route), scene.crowd, len(scene.traffic), road, sum(map(len, scenario.on_route)))
 
 
 class Store(Protocol):

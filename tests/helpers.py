@@ -83,11 +83,7 @@ class Run:
             self.infos.append(info)
             if self.terminated or self.truncated:
                 break
-        self.total, self.outcome, self.progress = (
-            sum(self.rewards),
-            Outcome(info["outcome"]),
-            info["route_progress"],
-        )
+        self.total, self.outcome, self.progress = (sum(self.rewards), Outcome(info["outcome"]), info["route_progress"])
         self.paid = np.array([info["reward_terms"]["progress"] for info in self.infos])
 
 
@@ -99,13 +95,7 @@ def car(points, name="car", start=0.0, size=(4.5, 1.9), yaw=np.nan):
     """A road user at one of `points` every 0.1 s."""
     xy = np.array(points, float)
     return Track(
-        name,
-        start + 0.1 * np.arange(len(xy)),
-        xy,
-        np.full(len(xy), yaw),
-        np.full(xy.shape, np.nan),
-        size,
-        True,
+        name, start + 0.1 * np.arange(len(xy)), xy, np.full(len(xy), yaw), np.full(xy.shape, np.nan), size, True
     )
 
 

@@ -27,12 +27,7 @@ def test_json_is_all_that_is_printed(folder, capsys):
 def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
     assert main(["rollout", "--episodes", "2", "--policy", "random", "--out", "a.gif"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines if line] == [
-        "scenario",
-        "bend-0-0/sdc",
-        lines[2].split()[0],
-        "2",
-    ]
+    assert [line.split()[0] for line in lines if line] == ["scenario", "bend-0-0/sdc", lines[2].split()[0], "2"]
     assert Image.open("a.gif").n_frames == (int(lines[1].split()[1]) + 1) // 2 + 1
 
 

@@ -57,6 +57,9 @@ def test_route_drive_has_the_numbers_of_the_wrapped_bare_env(generated, settings
             result, expected = ours.step(action), wrapped.step(action)
             assert_same(result, expected, atol=1e-3)
         outcomes.add(result[-1]["outcome"])
+    for env in (ours, wrapped):
+        with pytest.warns(UserWarning, match="has ended"):
+            assert env.step(action)[1:4] == (0, *result[2:4])
     assert len(outcomes) >= 3
 
 
@@ -146,11 +149,7 @@ def test_misuse_is_named(generated, shape):
     env = gym.make_vec(PAID, *shape, scenarios=generated) if shape else gym.make(PAID, scenarios=generated).unwrapped
     with pytest.raises(gym.error.ResetNeeded):
         env.step(np.zeros((*shape, 2)))
-    for options, message in (
-        ({"scenario": 28}, "0 to 27"),
-        ({"scenario": 1.5}, "index"),
-        ({"scene": 1}, "unknown"),
-    ):
+    for options, message in (({"scenario": 28}, "0 to 27"), ({"scenario": 1.5}, "index"), ({"scene": 1}, "unknown")):
         with pytest.raises(ValueError, match=message):
             env.reset(options=options)
     env.reset()
@@ -168,6 +167,7 @@ def test_misuse_is_named(generated, shape):
     [
         (PAID, {"goal_bonnus": 1}, "goal_bonnus"),
         (PAID, {"max_distance": -1}, "max_distance"),
+        (PAID, {"goal_tolerance": 1000}, "already at the goal"),
         (BARE, {"goal_bonus": 1}, "RouteDrive"),
         (BARE, {"scenarios": "nowhere"}, "nowhere"),
         (BARE, {"scenarios": []}, "no scenario"),
@@ -176,7 +176,7 @@ def test_misuse_is_named(generated, shape):
 )
 def test_a_bad_argument_is_named(name, settings, message):
     with pytest.raises((TypeError, ValueError, FileNotFoundError), match=message):
-        gym.make(name, **settings)
+        gym.make(name, **settings).reset()
 
 
 def test_a_frame_shows_the_road_the_paths_the_goal_and_the_cars(generated):

@@ -167,13 +167,7 @@ def test_a_log_replay_simulators_state_is_read_by_name(xp):
         return Fields(x=xp.asarray(xy[..., 0] + 3000), y=xp.asarray(xy[..., 1]), valid=xp.ones((2, 3, 3), bool))
 
     p = Paths.from_polylines(ON, OFF)
-    columns = {
-        "x": p.x + 3000,
-        "y": p.y,
-        "valid": p.valid,
-        "arc_length": p.arc_length,
-        "on_route": p.on_route[:, None],
-    }
+    columns = {"x": p.x + 3000, "y": p.y, "valid": p.valid, "arc_length": p.arc_length, "on_route": p.on_route[:, None]}
     state = Fields(
         timestep=xp.asarray([1, 2]),
         sim_trajectory=tracks([(10, 0), (60, 0), (50, 3)]),

@@ -24,6 +24,13 @@ def test_a_wrong_exit_ends_off_route(name, exit_):
     assert check["endings"](name, range(3), exit_) == {"OFF_ROUTE": 3}
 
 
+def test_the_roundabouts_inner_lane_leads_to_the_exit():
+    env = RouteReward(gym.make("roundabout-v1"))
+    env.reset(seed=0)
+    env.unwrapped.road.vehicles[:] = [env.unwrapped.vehicle]
+    assert finish(env, 0)[4]["outcome"] == Outcome.GOAL
+
+
 def finish(env, action):
     while not (step := env.step(action))[4]["outcome"]:
         pass
@@ -57,10 +64,7 @@ def test_the_goal_can_be_moved():
     heading = np.unwrap(np.arctan2(*np.diff(log, axis=0).T))
     assert abs(heading[-1] - heading[0]) == pytest.approx(4 * np.pi, abs=0.2)
     assert np.linalg.norm(log[-1] - log[0]) < 0.5
-    for source, message in (
-        (HighwaySource(laps=1), "closed track"),
-        (HighwaySource(distance=900), "route ends"),
-    ):
+    for source, message in ((HighwaySource(laps=1), "closed track"), (HighwaySource(distance=900), "route ends")):
         with pytest.raises(ValueError, match=message):
             RouteReward(gym.make("merge-v1"), source).reset(seed=0)
 

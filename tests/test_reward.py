@@ -124,6 +124,19 @@ def test_creeping_across_a_hairpin_does_not_pay(before_bend, spacing, terminate)
     assert run.progress == pytest.approx(x / 204)
 
 
+@pytest.mark.parametrize("route", [[(0, 0), (50, 0), (0, 0)], [(0, 0), (50, 0), (50, 30), (50, 0), (100, 0)]])
+@pytest.mark.parametrize("step", [0.7, 3])
+def test_a_route_that_retraces_itself_can_be_driven(route, step):
+    assert_drove_it_all(Run(route, along(route, step)))
+
+
+def test_a_path_that_leads_away_from_the_goal_is_no_way_to_it():
+    paths = Paths.from_polylines([STRAIGHT, [(200, 4), (0, 4)]])
+    env = RouteReward(Puppet(), lambda env: SimulatorState.from_positions(where(env), STRAIGHT, paths))
+    env.reset()
+    assert env.step((2, 4))[1:3] == (pytest.approx(0.01), False)
+
+
 @pytest.mark.parametrize("degrees", [10, 45, 90, -90])
 def test_the_wrong_branch_ends_off_route(degrees):
     branch = [(0, 0), (50, 0), (50 + 100 * np.cos(np.radians(degrees)), 100 * np.sin(np.radians(degrees)))]
@@ -202,26 +215,14 @@ def test_progress_is_the_running_maximum_of_the_metric(seed):
 
 def test_weights_scale_the_terms_but_not_the_progress():
     run = Run(STRAIGHT, along(STRAIGHT, 50), progress_weight=10, goal_bonus=3, env_reward_weight=0.5)
-    assert run.infos[-1]["reward_terms"] == {
-        "progress": 2.5,
-        "goal": 3,
-        "failure": 0,
-        "off_route": 0,
-        "env": 3.5,
-    }
+    assert run.infos[-1]["reward_terms"] == {"progress": 2.5, "goal": 3, "failure": 0, "off_route": 0, "env": 3.5}
     assert (run.rewards[-1], run.progress) == (9, 1)
 
 
 def test_info_keeps_the_envs_own_and_holds_only_plain_values():
     info = Run(STRAIGHT, [(0, 0), (1, 0)]).infos[0]
     assert {type(value) for value in info.pop("reward_terms").values()} == {float}
-    kinds = {
-        "own": int,
-        "route_progress": float,
-        "off_route_distance": float,
-        "is_success": bool,
-        "outcome": int,
-    }
+    kinds = {"own": int, "route_progress": float, "off_route_distance": float, "is_success": bool, "outcome": int}
     assert {key: type(value) for key, value in info.items()} == kinds
 
 
@@ -256,6 +257,10 @@ def test_a_short_side_lane_is_worth_only_its_length(side_lane, leave_at):
         ([(1, 1), (1, 1)], [(0, 0)], "only one point"),
         ([(0, 0), (np.nan, 0)], [(0, 0)], "route is not finite"),
         ([0, 1, 2], [(0, 0)], "route must have shape"),
+        ([{"x": 0, "y": 0}], [(0, 0)], "sequence of"),
+        ([STRAIGHT, [(200, 4), (0, 4)]], [(0, 0)], r"route\[1\] does not run alongside"),
+        ([circle(40), circle(44)[::-1]], [(40, 0)], "same direction"),
+        ([STRAIGHT, [(200, 0), (300, 0)]], [(0, 0)], "join the pieces"),
         (STRAIGHT, [(-500, 0)], "starts off route, 500.0 m"),
         (STRAIGHT, [(199.5, 0)], "already at the goal"),
         (STRAIGHT, [(np.nan, 0)], "position is not finite"),

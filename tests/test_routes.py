@@ -36,11 +36,7 @@ def test_lanes_beside_the_route_are_on_it_and_oncoming_ones_are_not():
 @pytest.mark.parametrize("turns", [True, False])
 def test_the_branch_that_the_log_does_not_take_is_off_route(gap, turns):
     bend = circle(20, 0.25, 30)[:, ::-1] * [1, -1] + (60, 20)
-    lanes = [
-        lane((0, 0), (60 - gap, 0), successors=[0, 1, 2]),
-        lane((60, 0), (200, 0)),
-        lane(*bend, (80, 90)),
-    ]
+    lanes = [lane((0, 0), (60 - gap, 0), successors=[0, 1, 2]), lane((60, 0), (200, 0)), lane(*bend, (80, 90))]
     (scenario,) = scene(lanes, car(along([(20, 0), *bend, (80, 60)], 1) if turns else EAST))
     on, off = paths(scenario)
     ahead, up = (90, 0), (80, 25)
@@ -100,12 +96,7 @@ def test_a_drive_that_leaves_the_map_ends_where_the_map_does():
 
 @pytest.mark.parametrize(
     ("drive", "reason"),
-    [
-        ([(9, 0)] * 50, "parked"),
-        (np.add(EAST, (0, 30)), "off the map"),
-        (EAST[::-1], "against"),
-        (EAST[::20], "jumps"),
-    ],
+    [([(9, 0)] * 50, "parked"), (np.add(EAST, (0, 30)), "off the map"), (EAST[::-1], "against"), (EAST[::20], "jumps")],
 )
 def test_what_cannot_be_driven_has_its_reason(drive, reason):
     (skipped,) = scenarios_of(Recording("made", "made", [lane((0, 0), (200, 0))], [car(drive)]), "default")

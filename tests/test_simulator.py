@@ -14,6 +14,8 @@ from routegym import Paths, SimulatorState
 from routegym.envs import Simulator, View, follow
 from routegym.envs.vehicle import Pose, drive
 from routegym.metrics import OffRouteMetric
+from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.recording import Recording, Task
 from routegym.wrappers import Outcome
 
 ROAD = [lane((-100, 0), (300, 0)), lane((-100, 3.5), (300, 3.5))]
@@ -92,7 +94,11 @@ def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
         "a car passed at 5 cm": (car([(50, 1.95)] * 101), Outcome.GOAL),
     }
     scenarios = [scene(ROAD, DRIVE, other)[0] for other, _ in others.values()]
-    episodes = routegym.evaluate("log", scenarios).episodes
+    parked = car([(50, 0)])._replace(times=None)  # and nothing else, so that the recording is one step long
+    task = Task("task", 0.0, np.array([0, 0, 0, 10.0]), 10.0)
+    scenarios += scenarios_of(Recording("made", "made", ROAD, [parked], [task]), "default")
+    *episodes, static = routegym.evaluate("log", scenarios).episodes
+    assert static.outcome == Outcome.COLLISION
     assert dict(zip(others, (e.outcome for e in episodes), strict=True)) == {k: v[1] for k, v in others.items()}
     assert episodes[0].steps == 46  # the first step at which the centres are under one length apart
 

@@ -62,14 +62,7 @@ def record(name):
     for key, (xs, ys, valid) in drives.items():
         track = scenario.tracks.add(id=key, object_type=1)
         for x, y, seen in zip(xs + SHIFT[0], ys + SHIFT[1], valid, strict=True):
-            values = {
-                "center_x": x,
-                "center_y": y,
-                "length": 4.75,
-                "width": 2,
-                "heading": 0,
-                "velocity_x": 12,
-            }
+            values = {"center_x": x, "center_y": y, "length": 4.75, "width": 2, "heading": 0, "velocity_x": 12}
             track.states.add(valid=bool(seen), **(values if seen else {"center_x": -1, "center_y": -1}))
     return scenario.SerializeToString()
 
@@ -107,11 +100,7 @@ def test_a_file_with_no_scenario_is_named(tmp_path, records):
     feature = b"\x0a\x08state/id\x12\x08\x12\x06\x0a\x04\x00\x00\x80\x3f"  # "state/id": float_list [1.0]
     example = b"\x0a" + bytes([len(feature) + 2]) + b"\x0a" + bytes([len(feature)]) + feature
     huge = struct.pack("<Q", 2**63 + 5)
-    files = {
-        "tf.Example": framed(example),
-        "not a TFRecord": b"plain text, and more",
-        "cut off": records[0][:99],
-    }
+    files = {"tf.Example": framed(example), "not a TFRecord": b"plain text, and more", "cut off": records[0][:99]}
     for cause, content in (files | {"empty": b"", "limit": huge + masked_crc(huge)}).items():
         (tmp_path / NAME).write_bytes(content)
         with pytest.raises(ValueError, match=f"{NAME}: .*{cause}"):

@@ -12,6 +12,7 @@ from routegym import checks
 from routegym.geometry import arc_lengths, directions, interpolate, norm, simplify
 from routegym.scenarios import routes
 from routegym.scenarios.lanes import Lane, LaneGraph
+from routegym.scenarios.scenario import Unusable
 from routegym.span import passes
 from routegym.state import Paths, SimulatorState
 
@@ -76,7 +77,11 @@ class HighwaySource:
         if closed:
             lap = sum(min(lane.length for lane in network.graph[a][b]) for a, b in roads)
             laps = math.ceil(self.laps or (distance if distance < np.inf else lap) / (0.9 * lap)) + 2
-        paths, lines = _paths(network, roads, laps)
+        try:
+            paths, lines = _paths(network, roads, laps)
+        except Unusable:
+            route = " > ".join([roads[0][0], *(b for _, b in roads)])
+            raise ValueError(f"no car can drive the route {route}: change the destination, or use Waypoints") from None
 
         at = xy - paths.origin
         line, (_, starts) = min(((line, passes(line, at, 1.0)) for line in lines), key=lambda found: found[1][0][0])
@@ -188,12 +193,14 @@ def _lanes(network: Any) -> tuple[list[Lane], dict[Road, range]]:
                 lanes.append(Lane(np.array([lane.position(s, 0) for s in at]), half_width))
     for (_, b), before in index.items():
         for c in network.graph.get(b, ()):
-            gap = np.array([[norm(lanes[i].centre[-1] - lanes[j].centre[0]) for j in index[b, c]] for i in before])
-            for row, column in enumerate(gap.argmin(axis=1)):
-                if gap.shape[0] == gap.shape[1] or gap[:, column].argmin() == row:
-                    lane, after = (
-                        lanes[before[row]],
-                        index[b, c][row if gap.shape[0] == gap.shape[1] else column],
-                    )
-                    lanes[before[row]] = lane._replace(successors=[*lane.successors, after])
+            after = index[b, c]
+            jump = np.array([[lanes[j].centre[0] - lanes[i].centre[-1] for j in after] for i in before])
+            gap = norm(jump)
+            for row, i in enumerate(before):
+                column = row if len(before) == len(after) else int(gap[row].argmin())
+                # The env takes every lane to its nearest, as from the roundabout's inner ring to an exit. A car
+                # can only follow that where it is not a jump sideways.
+                ahead = jump[row, column] @ directions(lanes[i].centre)[-1] > gap[row, column] / 2
+                if len(before) == len(after) or gap[:, column].argmin() == row or ahead:
+                    lanes[i] = lanes[i]._replace(successors=[*lanes[i].successors, after[column]])
     return lanes, index

@@ -82,6 +82,8 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _observe(self, observation: Any, fix: Fix) -> dict[str, Any]:
         yaw = self._reward.simulator_state.yaw
         yaw = self._yaw if yaw is None else np.float64(yaw)
+        if not np.isfinite(yaw):
+            raise ValueError(f"the car's heading is not finite: {yaw}")
         x, y = self._reward.xy
         blocks = route_features(self._reward.route, fix, x, y, np.cos(yaw), np.sin(yaw))
         own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}

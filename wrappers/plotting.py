@@ -42,7 +42,7 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     plan.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x (m)", ylabel="y (m)")
     if high[0] - low[0] < 6 * (high[1] - low[1]):  # a long straight road is stretched, or its lanes would merge
         plan.set_aspect("equal")
-    plan.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=6, frameon=False)
+    figure.legend(*plan.get_legend_handles_labels(), loc="outside lower left", ncols=6, frameon=False)
 
     for name, term in zip(RewardTerms._fields, steps[:, 5:].T, strict=True):
         axes["terms"].plot(term.cumsum(), label=f"{name} {term.sum():+.2f}")

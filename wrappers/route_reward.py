@@ -12,6 +12,8 @@ from routegym.wrappers.reward import Events, RewardConfig, endings, locate, rewa
 from routegym.wrappers.table import RouteTable
 from routegym.wrappers.trace import Trace
 
+STEPPED_PAST_THE_END = "the episode has ended, and earns nothing more: call reset()"
+
 
 class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Pays an env's agent for new progress along its route, and ends episodes at the goal or on a failure.
@@ -63,10 +65,13 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         trace = self.trace
-        if trace is None or trace.outcome:
-            when = "before step()" if trace is None else "before the next step(): the episode has ended"
-            raise gym.error.ResetNeeded(f"call reset() {when}")
+        if trace is None:
+            raise gym.error.ResetNeeded("call reset() before step()")
         observation, env_reward, terminated, truncated, info = self.env.step(action)
+        if trace.outcome:
+            gym.logger.warn(STEPPED_PAST_THE_END)
+            added = reward_info(trace.steps[-1][3], trace.steps[-1][4], (0.0,) * 5, trace.outcome)
+            return observation, 0.0, *endings(trace.outcome), with_reward_info(info, added)
         state = self._state = sources.read(self.source, self.env)
         config, before = self.reward_config, self.xy
         if state.valid:

@@ -1,5 +1,6 @@
 """Routes laid out for NumPy, so that a step touches only the segments within the car's reach."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,10 @@ class RouteTable(NamedTuple):
         gaps = norm(log[:-1] - xy)
         passed = int((gaps <= gaps.min() + PARKED_M).argmax()) if len(gaps) else -1
         log = np.concat([[xy], log[passed + 1 :]])
+        start, goal = route_span(lines, log, max_distance)
+        # On a path along which the log gets nowhere, every place would count as the goal.
+        if (leads_on := goal - start > PARKED_M).any():
+            lines, start, goal = list(itertools.compress(lines, leads_on)), start[leads_on], goal[leads_on]
         off_route = _usable(state.sdc_paths.polylines(on_route=False)) or [_NOWHERE]
         segments = np.ascontiguousarray(np.concat([_segments(line) for line in lines + off_route], axis=1))
         counts = np.array([len(line) - 1 for line in lines])
@@ -77,8 +82,7 @@ class RouteTable(NamedTuple):
         keys = np.full(segments.shape[1], tops[-1] + 1)
         keys[: last[-1] + 1] = segments[2, : last[-1] + 1] + np.repeat(base, counts)
         off = last[-1:] + 1, np.array([len(keys) - 1])
-        span = route_span(lines, log, max_distance)
-        return cls(segments, keys, base, last - counts + 1, last, *off, *span, tuple(ends.T))
+        return cls(segments, keys, base, last - counts + 1, last, *off, start, goal, tuple(ends.T))
 
     @classmethod
     def stack(cls, tables: list["RouteTable"]) -> "RouteTable":
@@ -111,7 +115,9 @@ class RouteTable(NamedTuple):
                 raise ValueError(f"{why} (max_distance is {config.max_distance:g})")
             raise ValueError(f"{why} and closer to an off-route path")
         if (left := route.goal[fix.path] - fix.arc) <= max(config.goal_tolerance, PARKED_M):
-            raise ValueError(f"the car is already at the goal, which is {left:.1f} m ahead along the route")
+            raise ValueError(
+                f"the car is already at the goal, which is {left:.1f} m ahead (is the route in driving order?)"
+            )
         return route, Progress(fix.cursor, np.float64(0), np.float64(0), np.float64(0))
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
@@ -156,7 +162,9 @@ class RouteTable(NamedTuple):
             low, high = np.maximum(low, 0), np.minimum(high, 1)
         share, squared = project(x, y, dx, dy, low, high)
         arc = begin + share * length
-        cost = squared if tie is None else pass_cost(squared, arc, tie[0][..., None], tie[1][..., None])
+        cost = squared - 1e-9 * arc  # where a route retraces itself exactly, the car is on its way back
+        if tie is not None:
+            cost = pass_cost(cost, arc, tie[0][..., None], tie[1][..., None])
         best = cost.argmin(axis=-1) + np.arange(0, index.size, index.shape[-1]).reshape(first.shape)
         side = (dx * y - dy * x).take(best)
         distance = np.sqrt(squared.take(best))

@@ -10,15 +10,7 @@ from routegym.arrays import padded_runs
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
 from routegym.wrappers.infos import overlay, with_masks, with_reward_info
-from routegym.wrappers.reward import (
-    Events,
-    Progress,
-    RewardConfig,
-    endings,
-    locate,
-    reward_info,
-    route_reward,
-)
+from routegym.wrappers.reward import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
 from routegym.wrappers.table import RouteTable
 
 _WRAP_EACH = "or wrap each sub-env in RouteReward"

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from routegym import checks
+from routegym.geometry import arc_lengths, interpolate, norm
+from routegym.span import passes
 from routegym.state import Paths, SimulatorState
 
 Getter = Callable[[Any], Any]
@@ -65,7 +67,7 @@ class Waypoints:
         xy = self._xy(envs, (envs.num_envs,))
         return [
             _start_state(
-                self.route if routes is None else _lanes(routes[i]),
+                self.route if routes is None else _lanes(routes[i], f"route(envs)[{i}], the route of env {i},"),
                 self.off_route if offs is None else _polylines("off_route", offs[i]),
                 xy[i],
             )
@@ -126,17 +128,37 @@ def _polylines(name: str, value: Any) -> list[np.ndarray]:
         return []
     try:
         several = not len(value[0]) or np.ndim(value[0][0]) > 0
-    except TypeError:
+    except (TypeError, KeyError):
         several = False
     if several:
         return [checks.points(f"{name}[{i}]", line) for i, line in enumerate(value)]
     return [checks.points(name, value)]
 
 
-def _lanes(route: Any) -> list[np.ndarray]:
-    lanes = _polylines("route", route)
+def _lanes(route: Any, name: str = "route") -> list[np.ndarray]:
+    lanes = _polylines(name, route)
     if not lanes:
-        raise ValueError("route is empty")
+        raise ValueError(f"{name} is empty")
     if any((lane == lane[0]).all() for lane in lanes):
-        raise ValueError("route has only one point: it needs at least two distinct points")
+        raise ValueError(f"{name} has only one point: it needs at least two distinct points")
+    if len(lanes) > 1:
+        first = np.column_stack([lanes[0], arc_lengths(lanes[0])])
+        for i, lane in enumerate(lanes[1:], 1):
+            if not _runs_along(lane, first):
+                raise ValueError(
+                    f"route[{i}] does not run alongside route[0] in the same direction: join the pieces of a "
+                    "route into one line, and give an oncoming lane as off_route"
+                )
     return lanes
+
+
+def _runs_along(lane: np.ndarray, first: np.ndarray) -> bool:
+    """Whether, at a quarter, half or three quarters of its way, a lane is abreast of the first and heads its way."""
+    arc = arc_lengths(lane)
+    for share in (0.5, 0.25, 0.75):
+        here, on = interpolate(arc[-1] * (share + np.array([0, 1e-6])), arc, lane)
+        for beside in passes(first, here, margin=1.0)[1]:
+            there, ahead = interpolate(beside + np.array([0, 1e-3]), first[:, 2], first[:, :2])
+            if beside > 0 and (on - here) @ (ahead - there) > 0.5 * norm(on - here) * norm(ahead - there):
+                return True
+    return False

@@ -11,12 +11,7 @@ import binding
 
 SCENES = 64
 actions = np.zeros((SCENES, 2), np.int32)
-buffers = (
-    np.zeros((SCENES, 1847), np.float32),
-    actions,
-    np.zeros(SCENES, np.float32),
-    *np.zeros((2, SCENES), bool),
-)
+buffers = (np.zeros((SCENES, 1847), np.float32), actions, np.zeros(SCENES, np.float32), *np.zeros((2, SCENES), bool))
 rewards = ["vehicle_collision", "offroad_collision", "goal_post_respawn", "vehicle_collision_post_respawn"]
 settings = {f"reward_{name}": 0.25 for name in rewards}
 settings |= {"human_agent_idx": 0, "spawn_immunity_timer": 50, "map_id": 0, "max_agents": 1}
