@@ -37,6 +37,8 @@ class Episodes:
     ):
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}")
+        if "ego" in settings:
+            raise TypeError("ego is an argument of load: pass scenarios=routegym.scenarios.load(path, ego=...)")
         if settings and not paid:
             raise TypeError(f"Drive-v0 has no setting {next(iter(settings))!r}; RouteDrive-v0 takes the reward's")
         self.count, self.config = count, RewardConfig.from_settings(settings) if paid else None

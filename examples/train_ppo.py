@@ -14,6 +14,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ def option(default, text, **keywords):
 class Args:
     seed: int = option(0, "for the network, the generated training set and the split")
     scenarios: str = option("", "a file, folder or pack to train on too; some recordings are held out to test")
+    test_share: float = option(0.2, "of those recordings to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
     generated: int = option(2100, "generated training scenarios")
     test_size: int = option(700, "the most scenarios to test on")
@@ -278,13 +280,15 @@ def named_weights(agent):
 
 
 def loaded(agent, path):
+    """The saved agent, and the seed that split its scenarios."""
     try:
-        saved = safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
+        with safetensors.safe_open(path, "numpy") as file:
+            saved, seed = {name: file.get_tensor(name) for name in file.keys()}, int(file.metadata()["seed"])  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
         raise ValueError(f"{path}: not a saved policy: {error}") from None
     if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in named_weights(agent).items()}:
         raise ValueError(f"{path}: holds the weights of a different network")
-    return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent)
+    return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent), seed
 
 
 def scenario_sets(args):
@@ -292,7 +296,10 @@ def scenario_sets(args):
     generated = generate(args.generated, args.seed) if args.generated and not args.load else None
     if not args.scenarios:
         return generated, generate(args.test_size, TEST_SEED)
-    real, test = load(args.scenarios, args.ego).split(0.2, args.seed)
+    real = load(args.scenarios, args.ego)
+    for reason, count in Counter(reason for _, reason in real.skipped).most_common(5):
+        print(f"{args.scenarios}: skipped {count}: {reason!r}", file=sys.stderr)
+    real, test = (real, real) if args.load and args.test_share == 1 else real.split(args.test_share, args.seed)
     test = test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
     if generated is None:
         return real, test
@@ -317,17 +324,21 @@ def main(args):
         raise ValueError(
             f"--envs and --minibatch must be multiples of {devices} devices; --minibatch must divide envs x horizon"
         )
-    if not (args.generated or args.scenarios) or not 0 <= args.seed < TEST_SEED or args.steps < 1:
-        raise ValueError("needs --generated or --scenarios, --steps above 0, and --seed from 0 to 2**31 - 1")
+    if not (args.generated or args.scenarios) or not 0 <= args.seed < TEST_SEED or min(args.steps, args.test_size) < 1:
+        raise ValueError(
+            "needs --generated or --scenarios, --steps and --test-size above 0, and --seed from 0 to 2**31 - 1"
+        )
     out, agent, curve = Path(args.out), Agent(jax.random.key(args.seed)), []
-    agent = loaded(agent, args.load) if args.load else agent
+    if args.load:  # with another seed, the test set would hold scenarios that it was trained on
+        agent, seed = loaded(agent, args.load)
+        args = dataclasses.replace(args, seed=seed)
     out.mkdir(parents=True, exist_ok=True)
     scenarios, test = scenario_sets(args)
     if not args.load:
         agent, curve = train(args, agent, scenarios, test)
         if args.process > 0:
             return
-        safetensors.numpy.save_file(named_weights(agent), out / "policy.safetensors")
+        safetensors.numpy.save_file(named_weights(agent), out / "policy.safetensors", {"seed": str(args.seed)})
         (out / "curve.json").write_text(json.dumps(curve))
         axes = Figure(layout="constrained").subplots()
         axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
@@ -335,7 +346,7 @@ def main(args):
         axes.figure.savefig(out / "curve.png")
 
     result = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024, record=4)
-    result.save_picture(out / "agent.gif")
+    result.save_picture(out / ("loaded.gif" if args.load else "agent.gif"))
     rates = {outcome.name.lower(): rate._asdict() for outcome, rate in result.rates.items()}
     report = {"success_rate": result.success_rate, "episodes": len(result.episodes), "rates": rates}
     report |= {"steps": curve[-1]["steps"] if curve else 0, "seconds": time.monotonic() - STARTED}

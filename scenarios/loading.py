@@ -16,8 +16,8 @@ from routegym.scenarios.scenario import Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
 
 EGOS = ("default", "recorded")
-_READERS = {"commonroad": r"\.xml$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecord(-\d+-of-\d+)?$"}
-_KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo *.tfrecord* or a pack (*{pack.SUFFIX})"
+_READERS = {"commonroad": r"\.xml$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecords?(-\d+-of-\d+)?$"}
+_KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo .tfrecord-N-of-M or a pack (*{pack.SUFFIX})"
 
 progress_bar = functools.partial(tqdm, delay=2, leave=False, disable=None)
 """A bar on a terminal's stderr that appears only on long work."""
@@ -35,8 +35,9 @@ def load(path: str | os.PathLike[str], ego: str = "default") -> ScenarioSet:
         ValueError: If `path` is a file that cannot be read. In a folder, such a file is listed in `skipped`.
     """
     check_ego(ego)
-    parts = []
-    for file in progress_bar(files_in(path), desc="reading", unit="file"):
+    files, passed_over = files_in(path)
+    parts = [ScenarioSet(skipped=passed_over)]
+    for file in progress_bar(files, desc="reading", unit="file"):
         try:
             if pack.is_pack(file):
                 parts.append(pack.open_pack(file))
@@ -57,13 +58,13 @@ def check_ego(ego: str) -> None:
         raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
 
 
-def files_in(path: str | os.PathLike[str]) -> list[Path]:
-    """`path` if it is a file, or the scenario files under it, in order."""
+def files_in(path: str | os.PathLike[str]) -> tuple[list[Path], list[Skipped]]:
+    """`path` if it is a file, or the scenario files under it in order; and the packs that were passed over."""
     root = Path(path).expanduser()
     if not os.fspath(path) or not root.exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
     if not root.is_dir():
-        return [root]
+        return [root], []
     files, seen = [], set()
     for folder, folders, names in os.walk(root, followlinks=True, onerror=_raise):
         if (real := os.path.realpath(folder)) in seen:
@@ -75,7 +76,10 @@ def files_in(path: str | os.PathLike[str]) -> list[Path]:
         files += [Path(folder, name) for name in sorted(wanted) if not name.startswith(".")]
     if not files:
         raise ValueError(f"{path}: the folder holds no scenario file ({_KINDS})")
-    return files
+    # A pack among source files was probably made from them, and would bring every scenario twice.
+    sources = [file for file in files if file.suffix != pack.SUFFIX] or files
+    reason = "a pack among source files is read only when it is named"
+    return sources, [Skipped(str(file), reason) for file in sorted(set(files) - set(sources))]
 
 
 def _raise(error: OSError) -> None:

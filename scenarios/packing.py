@@ -58,9 +58,13 @@ def _items(sources: Iterable[Any], target: Path, ego: str, workers: int) -> Iter
             for scenarios in group:
                 yield from _contents(scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios]))
             continue
-        # A pack found in a folder that is being packed into it again is the old result, not a source.
-        found = (f for path in group for f in files_in(path) if f == Path(path) or f.resolve() != target)
-        files = list({file.resolve(): file for file in found}.values())
+        found = {}
+        for path in group:
+            listed, passed_over = files_in(path)
+            # The pack that is being written again is the old result, not a source, unless it is named as one.
+            found |= {file.resolve(): file for file in listed if file == Path(path) or file.resolve() != target}
+            yield from (item for item in passed_over if Path(item.source).resolve() != target)
+        files = list(found.values())
         results = progress_bar(_in_order(files, ego, workers), total=len(files), desc="packing", unit="file")
         for file, items in zip(files, results, strict=True):
             yield from _contents(pack.open_pack(file)) if items is None else items

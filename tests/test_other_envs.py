@@ -54,6 +54,10 @@ def test_passing_on_the_verge_is_off_road():
     assert env.step(np.zeros(2))[4]["outcome"] == Outcome.OFF_ROAD
 
 
+def test_the_crack_between_the_racetracks_lanes_is_road():
+    assert check["endings"]("racetrack-v1", [5]) == {"GOAL": 1}
+
+
 def test_the_goal_can_be_moved():
     env = RouteReward(gym.make("highway-fast-v0", config={"vehicles_count": 0}), HighwaySource(distance=100))
     env.reset(seed=0)

@@ -42,6 +42,14 @@ def test_a_mix_of_sources_gives_the_same_rewards_from_a_pack(tmp_path, pack, gen
     assert pickle.loads(pickle.dumps(packed[3:]))[0].name == direct[3].name
 
 
+def test_a_pack_beside_its_sources_does_not_double_them(tmp_path):
+    (tmp_path / "a.xml").write_text(commonroad_xml(), "utf-8")
+    assert [write_pack(tmp_path, tmp_path / name).packed for name in ("a.pack", "b.pack")] == [1, 1]
+    assert (len(load(tmp_path)), len(load(tmp_path).skipped)) == (1, 2)
+    (tmp_path / "a.xml").unlink()
+    assert len(load(tmp_path)) == 2
+
+
 def test_real_scenes_give_the_same_rewards_from_a_pack(tmp_path, av2):
     write_pack(av2, tmp_path / "a.pack", ego="recorded")
     packed, direct = (routegym.evaluate("follow", load(path, "recorded")) for path in (tmp_path / "a.pack", av2))

@@ -23,6 +23,7 @@ _INTERSECTION_EXIT_M = 24.0  # the env ends itself at 25
 _MERGE_END_M = 370.0  # the x at which the env ends itself
 _RAMP_M = 40.0  # far enough up the exit to be clear of the motorway
 _LAP_GAP_M = 6.0  # between the end of one lap's route and its start, so that the two are not abreast
+_CRACK_M = 0.2  # the racetrack's lanes do not quite touch
 _LOG_SPACING_M = 4.0
 _CACHED_ROUTES = 32
 _cache: dict[Any, tuple[Paths, list[np.ndarray]]] = {}
@@ -106,8 +107,8 @@ class HighwaySource:
         core: Any = env.unwrapped
         car, start = core.vehicle, self._start
         # `on_road` only asks the nearest lane, and in a junction the car may be on another.
-        off_road = self._steered and not car.on_road
-        off_road = off_road and not any(lane.on_lane(car.position) for lane in core.road.network.lanes_list())
+        off_road, lanes = self._steered and not car.on_road, core.road.network.lanes_list
+        off_road = off_road and not any(lane.on_lane(car.position, margin=_CRACK_M) for lane in lanes())
         now = car.crashed, off_road, car.heading, car.speed
         return SimulatorState(car.position - start.origin, *start[1:6], core.steps, *now)
 
