@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,12 +125,20 @@ class Part(NamedTuple):
 
     def padded(self, sizes: np.ndarray) -> Bank:
         """The bank, with zeros added to make its arrays this long."""
-        arrays = []
-        for index, (array, extra) in enumerate(zip(self.bank, sizes - self.sizes, strict=True)):
-            widths = [(0, 0)] * array.ndim
-            widths[growing_axis(index)] = (0, extra)
-            arrays.append(np.pad(array, widths))
-        return Bank(*arrays)
+        return Bank(*(_zero_padded(a, growing_axis(i), sizes[i]) for i, a in enumerate(self.bank)))
+
+
+def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Zeros on a cache line's boundary, which JAX on the CPU uses as they are instead of copying them."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _zero_padded(array: np.ndarray, axis: int, size: int) -> np.ndarray:
+    padded = aligned([size if i == axis else n for i, n in enumerate(array.shape)], array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 def growing_axis(field: int) -> int:

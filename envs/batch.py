@@ -68,7 +68,7 @@ def _threads() -> ThreadPoolExecutor:
 
 
 class Batch:
-    """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each call."""
+    """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each step."""
 
     def __init__(self, pool: Pool, count: int, replay: bool = False):
         self.pool, self.count, self._replay = pool, count, replay
@@ -81,7 +81,7 @@ class Batch:
         return {**self.__dict__, "_starts": None, "_simulator": None, "_call": None}
 
     def start(self, places: np.ndarray, envs: np.ndarray | None = None) -> None:
-        """Start the scenarios at `places` in the given envs, or in all."""
+        """Start the scenarios at `places` in all envs, or in place in the given ones."""
         if envs is None:
             self.rows, self.observation = self._first_steps(places)
             return
@@ -90,7 +90,6 @@ class Batch:
             blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
             rows, observations = zip(*map(self._first_steps, blocks), strict=True)
             self._starts = self.pool.on_host, np.concat(rows, axis=1), np.concat(observations)
-        self.rows, self.observation = self.rows.copy(), self.observation.copy()
         self.rows[:, envs] = self._starts[1][:, places - self.pool.first]
         self.observation[envs] = self._starts[2][places - self.pool.first]
 
@@ -112,7 +111,7 @@ class Batch:
         results = np.empty_like(rows), np.empty_like(self.observation)
 
         def work(envs: slice) -> None:
-            results[0][:, envs], results[1][envs] = self._run_share(rows[:, envs], np.asarray)
+            results[0][:, envs], results[1][envs] = self._run_share(rows[:, envs].copy(), np.asarray)
 
         jobs = [_threads().submit(work, envs) for envs in self._shares[1:]]
         work(self._shares[0])

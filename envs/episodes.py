@@ -64,6 +64,7 @@ class Episodes:
                 self._streams[env] = generator.integers(2**63)
         if envs is not None:
             places = self.draw(envs) if chosen is None else self._resident(chosen[envs])
+            self.batch.observation = self.batch.observation.copy()  # the caller has the old one
             self.batch.start(places, envs)
             return
         batch = self._batch or Batch(Pool.unfilled(self.scenarios, self._pool_size, self.config), self.count)

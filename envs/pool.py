@@ -7,7 +7,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.bank import Bank, Layout, build_part, check_goals, growing_axis
+from routegym.envs.bank import Bank, Layout, aligned, build_part, check_goals, growing_axis
 from routegym.envs.inputs import scenario_set
 from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
 from routegym.scenarios import Scenario, ScenarioSet
@@ -112,7 +112,8 @@ class Pool:
         for field, array in enumerate(new):  # new arrays, as JAX may share the old ones' memory
             axis = growing_axis(field)
             kept = np.split(self.on_host.bank[field], 2, axis)[1 - half] if hasattr(self, "on_host") else array
-            arrays.append(np.concat([kept, array] if half else [array, kept], axis))
+            both = aligned([n * (1 + (i == axis)) for i, n in enumerate(array.shape)], array.dtype)
+            arrays.append(np.concat([kept, array] if half else [array, kept], axis, out=both))
         drawn = np.array([self.first, self.count], np.int32)
         self.on_host = Simulator.tree_unflatten((self._layout, self._config), (Bank(*arrays), drawn))
         self.__dict__.pop("simulator", None)

@@ -38,13 +38,13 @@ def ranked(cost: Array, index: Array, bits: int) -> Array:
     return lax.bitcast_convert_type(cost, jnp.int32) & -(1 << bits) | index
 
 
-def settled(integers: Array) -> Array:
+def settled(values: Array) -> Array:
     """The same values, computed once.
 
-    XLA's CPU backend repeats a cheap computation for every element that a gather reads with its result, and
-    ignores `optimization_barrier`. It does not look through a reduction.
+    XLA's CPU backend repeats a computation inside everything that uses its result, and ignores
+    `optimization_barrier`. It does not look through a reduction.
     """
-    return (integers - jnp.arange(2).reshape(2, *[1] * integers.ndim)).max(axis=0)
+    return (values - jnp.arange(2, dtype=values.dtype).reshape(2, *[1] * values.ndim)).max(axis=0)
 
 
 def row_min(values: Array) -> Array:

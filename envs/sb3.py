@@ -7,7 +7,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import checks
+from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TIMESTEP
 from routegym.envs.vector import RouteDriveVectorEnv
+from routegym.wrappers.reward import endings
 
 checks.extra("stable_baselines3", "sb3")
 from stable_baselines3.common.vec_env import VecEnv  # noqa: E402
@@ -24,32 +26,34 @@ class RouteDriveVecEnv(VecEnv):
         self.envs = RouteDriveVectorEnv(num_envs, scenarios, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
         super().__init__(num_envs, self.envs.single_observation_space, self.envs.single_action_space)
         self.metadata = self.envs.metadata
-        self._returns, self._lengths, self._began = np.zeros(num_envs), np.zeros(num_envs, int), time.time()
+        self._began = time.time()
 
     def reset(self) -> np.ndarray:
         options = {key: [own.get(key) for own in self._options] for key in self._options[0]}
         observation, info = self.envs.reset(seed=self._seeds, options=options)
-        self.reset_infos = [_one(info, env) for env in range(self.num_envs)]
+        self.reset_infos = [{"scenario": index} for index in info["scenario"].tolist()]
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._lengths[:] = 0
         return observation
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observation, reward, terminated, truncated, info = self.envs.step(self._actions)
-        self._returns += reward
-        self._lengths += 1
-        done = terminated | truncated
+        batch = self.envs.advance(self._actions)
+        reward, done = batch.rows[REWARD].copy(), batch.rows[OUTCOME] > 0
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for env in done.nonzero()[0].tolist():
-            episode = {"r": self._returns.item(env), "l": self._lengths.item(env), "t": time.time() - self._began}
-            ending = {"terminal_observation": info["final_obs"][env], "TimeLimit.truncated": truncated.item(env)}
-            infos[env] = {**_one(info["final_info"], env), **ending, "episode": episode}
-            self._returns[env] = self._lengths[env] = 0
-        return observation, reward.astype(np.float32), done, infos
+        for env in (ended := done.nonzero()[0]).tolist():
+            row = batch.rows[:PUBLIC, env].tolist()
+            outcome, seconds = int(row[OUTCOME]), time.time() - self._began
+            infos[env] = self.envs.episodes.info(row, outcome, batch.pool.indices.item(int(row[PLACE]))) | {
+                "terminal_observation": batch.observation[env].copy(),
+                "TimeLimit.truncated": endings(outcome)[1],
+                "episode": {"r": self.envs.returns.item(env), "l": int(row[TIMESTEP]), "t": seconds},
+            }
+        if len(ended):
+            self.envs.restart(ended)
+        return batch.observation, reward, done, infos
 
     def close(self) -> None:
         self.envs.close()
@@ -69,7 +73,3 @@ class RouteDriveVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         # SB3 asks about its Monitor to learn whether infos hold `episode`, which they do.
         return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
-
-
-def _one(info: dict[str, Any], env: int) -> dict[str, Any]:
-    return {k: _one(v, env) if isinstance(v, dict) else v.item(env) for k, v in info.items() if k[0] != "_"}

@@ -15,7 +15,7 @@ from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
 from routegym.envs.observation import observe
-from routegym.envs.ragged import select
+from routegym.envs.ragged import select, settled
 from routegym.envs.traffic import collision, neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
 from routegym.scenarios import ScenarioSet
@@ -173,7 +173,8 @@ class Simulator:
         """Take a flat batch of SDCs to `pose` where `moves`, and see what comes of it. The rest only look."""
         lookup, config = Lookup.of(self.bank, self.layout, state.scenario), self.config
         pose, timestep = select(moves, pose, state.pose), state.timestep + moves
-        car = pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)
+        car = settled(pose.x), settled(pose.y), settled(jnp.cos(pose.yaw)), settled(jnp.sin(pose.yaw))
+        pose = pose._replace(x=car[0], y=car[1])
         near = neighbours(lookup, timestep, *car)
         collided, touching = collision(near, state.touching, pose.speed, lookup.values.length)
         events = Events(collided, lookup.off_road(*car), False, timestep >= lookup.places.time_limit, 0 * pose.x)
@@ -188,7 +189,7 @@ class Simulator:
         progress, outcome = select(moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome))
         terms = RewardTerms(*(jnp.where(moves, term, 0) for term in terms))
 
-        turn = jnp.remainder(pose.yaw - state.pose.yaw + np.pi, 2 * np.pi) - np.pi
+        turn = pose.yaw - state.pose.yaw
         own = [pose.speed, turn / STEP_S, lookup.values.length, lookup.values.width]
         observation = observe(own, route_features(lookup, fix, *car), near)
         info = progress.frontier - progress.skipped, progress.off_route, terms

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, trace_step
+from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.state import SimulatorState
@@ -46,11 +46,11 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         self._limit = max_episode_steps
         if max_episode_steps is not None:
             checks.whole_number("max_episode_steps", max_episode_steps, minimum=1)
-        self._episodes = Episodes(self.num_envs, self._paid, scenarios, render_mode, **settings)
-        self.scenarios, self.render_mode = self._episodes.scenarios, render_mode
+        self.episodes = Episodes(self.num_envs, self._paid, scenarios, render_mode, **settings)
+        self.scenarios, self.render_mode = self.episodes.scenarios, render_mode
         self.single_observation_space, self.single_action_space = spaces()
         self.observation_space, self.action_space = (batch_space(space, self.num_envs) for space in spaces())
-        self._all, self._returns, self._seeded = np.ones(self.num_envs, bool), np.zeros(self.num_envs), False
+        self._all, self.returns, self._seeded = np.ones(self.num_envs, bool), np.zeros(self.num_envs), False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         options = dict(options or {})
@@ -67,44 +67,54 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         if seed is not None or not self._seeded:
             wanted = (s is not None or not self._seeded for s in seeds)
             rng = [np.random.default_rng(s) if w and m else None for s, w, m in zip(seeds, wanted, mask, strict=True)]
-        self._episodes.reset(rng, options, None if mask.all() else np.flatnonzero(mask))
-        self._seeded, self._returns[mask] = True, 0
-        return self._episodes.batch.observation, self._report(mask)[-1]
+        self.episodes.reset(rng, options, None if mask.all() else np.flatnonzero(mask))
+        self._seeded, self.returns[mask] = True, 0
+        return self.episodes.batch.observation, with_masks(self._report()[-1], mask)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        episodes, batch = self._episodes, self._episodes.batch
-        actions = checked_actions(actions, (self.num_envs, 2))
+        batch = self.advance(actions)
+        reward, outcome, info = self._report()
+        last = {}
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
+            final = np.full(self.num_envs, None)
+            final[ended] = np.fromiter(batch.observation[ended], object, len(ended))
+            last = with_masks({"final_obs": final, "final_info": info}, outcome != 0)
+            self.restart(ended)
+            info = self._report()[-1]
+        return batch.observation, reward, *endings(outcome), with_masks(info, self._all) | last
+
+    def advance(self, actions: Any) -> Batch:
+        """The work of `step`, without its report or the `SAME_STEP` reset."""
+        batch, actions = self.episodes.batch, checked_actions(actions, (self.num_envs, 2))
         if len(ended := batch.rows[OUTCOME].nonzero()[0]):
             if self.autoreset_mode == AutoresetMode.DISABLED:
                 raise gym.error.ResetNeeded(f"env {ended[0]} has ended: reset it with options['reset_mask']")
-            batch.rows[PLACE, ended], self._returns[ended] = episodes.draw(ended), 0
+            batch.rows[PLACE, ended], self.returns[ended] = self.episodes.draw(ended), 0
         batch.step(actions)
         if self._limit is not None:
-            batch.rows[OUTCOME, (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)] = Outcome.TIME_LIMIT
-        reward, outcome, info = self._report(self._all)
-        self._returns += reward
-        if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
-            final = np.full(self.num_envs, None)
-            for env, observation in zip(ended, batch.observation[ended], strict=True):
-                final[env] = observation
-            last = with_masks({"final_obs": final, "final_info": _without_masks(info)}, outcome != 0)
-            batch.start(episodes.draw(ended), ended)
-            self._returns[ended], info = 0, {**self._report(self._all)[-1], **last}
-        return batch.observation, reward, *endings(outcome), info
+            late = (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)
+            batch.rows[OUTCOME, late] = Outcome.TIME_LIMIT
+        self.returns += batch.rows[REWARD]
+        return batch
 
-    def _report(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        batch = self._episodes.batch
+    def restart(self, ended: np.ndarray) -> None:
+        """Start new episodes in these envs, in the arrays of the last `advance`."""
+        self.episodes.batch.start(self.episodes.draw(ended), ended)
+        self.returns[ended] = 0
+
+    def _report(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        batch = self.episodes.batch
         rows = batch.rows[:PUBLIC].astype(np.float64)
         outcome, scenario = rows[OUTCOME].astype(int), batch.pool.indices[rows[PLACE].astype(int)]
-        return rows[REWARD], outcome, with_masks(self._episodes.info(rows, outcome, scenario), mask)
+        return rows[REWARD], outcome, self.episodes.info(rows, outcome, scenario)
 
     def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
         """The whole state of each of these envs. With `poses`, this makes the env its own reward source."""
-        return [self._episodes.batch.state(env) for env in indices]
+        return [self.episodes.batch.state(env) for env in indices]
 
     def poses(self, envs: Any = None) -> SimulatorState:
         """The state of all envs, without their logs, paths and traffic."""
-        batch = self._episodes.batch
+        batch = self.episodes.batch
         (x, y, yaw, speed), outcome = batch.rows[POSE].astype(np.float64), batch.rows[OUTCOME]
         origin = np.array([batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()])
         now = (batch.rows[TIMESTEP].astype(int), outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, yaw, speed)
@@ -120,9 +130,9 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        batch, frames = self._episodes.batch, []
+        batch, frames = self.episodes.batch, []
         for env, row in enumerate(batch.rows.T.tolist()):
-            now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self._returns[env], int(row[OUTCOME]))
+            now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self.returns[env], int(row[OUTCOME]))
             frames.append(np.asarray(drawing.frame(batch.scenario(env), now, self._paid)))
         return tuple(frames)
 
@@ -131,7 +141,3 @@ class RouteDriveVectorEnv(DriveVectorEnv):
     """Many `RouteDriveEnv`s in one compiled step."""
 
     _paid = True
-
-
-def _without_masks(info: dict[str, Any]) -> dict[str, Any]:
-    return {k: _without_masks(v) if isinstance(v, dict) else v for k, v in info.items() if k[0] != "_"}
