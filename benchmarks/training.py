@@ -1,4 +1,4 @@
-"""The training results of docs/training.md, over three seeds. All of it takes about 45 minutes on two cores.
+"""The training results of docs/training.md, over three seeds. All of it takes about 25 minutes on two cores.
 
 python benchmarks/training.py [--out FOLDER] [SECTION...]     # finished runs in FOLDER are not repeated
 """
@@ -51,7 +51,7 @@ def shaping(out):
     for seed in SEEDS:
         rows.append([seed])
         for reward, label, colour in (("route", "route reward", "#2a9d67"), ("goal", "goal bonus alone", "#d1495b")):
-            _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000)
+            _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000, "--generated", 1400)
             steps, rates = ([point[key] for point in curve] for key in ("steps", "success_rate"))
             axes.plot(steps, rates, color=colour, label=None if seed else label)
             reached = [step for step, rate in zip(steps, rates, strict=True) if rate >= 0.6]
@@ -64,7 +64,7 @@ def shaping(out):
 
 
 def real(out):
-    reports = [ppo(out, "real", seed, "--scenarios", DATA / "commonroad", "--steps", 12_000_000)[0] for seed in SEEDS]
+    reports = [ppo(out, "real", seed, "--scenarios", DATA / "commonroad", "--steps", 8_000_000)[0] for seed in SEEDS]
     table(["seed", *OUTCOMES], [[seed, *outcomes(report)] for seed, report in zip(SEEDS, reports, strict=True)])
 
 

@@ -198,13 +198,12 @@ class LaneGraph:
         return whole
 
     def walk(self, node: int, metres: float, backwards: bool = False) -> list[int]:
-        """The nodes after `node`, or before it, taking the straightest way, until `metres` or a dead end."""
-        pointer, nodes = self.previous if backwards else self.next, [int(node)]
-        while metres > 0 and len(nodes) <= len(pointer) and (node := pointer.item(nodes[-1])) != nodes[-1]:
-            dx, dy = (self.xy[node] - self.xy[nodes[-1]]).tolist()
-            metres -= (dx * dx + dy * dy) ** 0.5
-            nodes.append(node)
-        return nodes[1:]
+        """The nodes after `node`, or before it, by the straightest way, until `metres`, a dead end or a loop."""
+        pointer, nodes, at = self.previous if backwards else self.next, {int(node): None}, int(node)
+        while metres > 0 and (node := pointer.item(at)) not in nodes:
+            dx, dy = (self.xy[node] - self.xy[at]).tolist()
+            metres, at, nodes[node] = metres - (dx * dx + dy * dy) ** 0.5, node, None
+        return list(nodes)[1:]
 
     def near(self, xy: np.ndarray, radius: float, yaw: float | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The routable nodes within `radius` that run roughly along `yaw`, and how badly each fits."""
