@@ -12,6 +12,11 @@ from matplotlib.figure import Figure
 from timing import DATA, ROOT, figure, python, table
 
 SEEDS = (0, 1, 2)
+REWARDS = [
+    ("route", "route reward", "#2a9d67"),
+    ("goal", "goal bonus alone", "#d1495b"),
+    ("endings", "goal bonus and failure penalty", "#edae49"),
+]
 
 
 def run(folder, script, *options):
@@ -50,7 +55,7 @@ def shaping(out):
     axes, rows = Figure(figsize=(7, 3.6), layout="constrained").subplots(), []
     for seed in SEEDS:
         rows.append([seed])
-        for reward, label, colour in (("route", "route reward", "#2a9d67"), ("goal", "goal bonus alone", "#d1495b")):
+        for reward, label, colour in REWARDS:
             _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000, "--generated", 1400)
             steps, rates = ([point[key] for point in curve] for key in ("steps", "success_rate"))
             axes.plot(steps, rates, color=colour, label=None if seed else label)
@@ -60,7 +65,7 @@ def shaping(out):
     axes.set(xscale="log", xlabel="env steps", ylabel="success rate on unseen scenarios", ylim=(-0.02, 1))
     axes.legend()
     axes.figure.savefig(out / "shaping.png")
-    table(["seed", "steps to 60%, route reward", "steps to 60%, goal bonus alone"], rows)
+    table(["seed", *(f"steps to 60%, {label}" for _, label, _ in REWARDS)], rows)
 
 
 def real(out):

@@ -39,6 +39,11 @@ from routegym.wrappers.observation import LOOKAHEAD_M
 
 STARTED = time.monotonic()
 TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
+REWARDS = {
+    "route": {},
+    "endings": {"progress_weight": 0},  # the goal bonus and the failure penalty
+    "goal": {"progress_weight": 0, "failure_penalty": 0},
+}
 
 
 def option(default, text, **keywords):
@@ -53,7 +58,7 @@ class Args:
     ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
     generated: int = option(2450, "generated training scenarios")
     test_size: int = option(700, "the most scenarios to test on")
-    reward: str = option("route", "the route reward, or the goal bonus alone", choices=("route", "goal"))
+    reward: str = option("route", "the route reward, or a part of it for comparison", choices=tuple(REWARDS))
     steps: int = option(16_000_000, "env steps to train for")
     minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
     envs: int = option(512, "envs in all, shared between the devices")
@@ -61,7 +66,7 @@ class Args:
     epochs: int = option(2, "passes over each batch")
     minibatch: int = option(4096, "samples to a gradient step")
     learning_rate: float = option(3e-3, "annealed to 0")
-    discount: float = option(0.996, "of future reward")
+    discount: float = option(0.0, "of future reward; 0 means 0.996, or 0.99 with --scenarios, whose drives are short")
     gae_lambda: float = option(0.95, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
     value_weight: float = option(5.0, "weight of the critic's error")
@@ -233,8 +238,7 @@ def train(args, agent, scenarios, test):
         key = jax.random.fold_in(jax.random.key(args.seed), number)
         return improve(args, eqx.combine(weights, shapes), optimizer_state, batch, done, key)
 
-    settings = {"progress_weight": 0, "failure_penalty": 0} if args.reward == "goal" else {}
-    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **settings)
+    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **REWARDS[args.reward])
     simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
     key = jax.random.fold_in(jax.random.key(args.seed + 1), args.process)
     first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
@@ -303,11 +307,12 @@ def scenario_sets(args):
     test = test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
     if generated is None:
         return real, test
-    # A small real set is repeated until it is about as likely to be drawn as the generated one.
-    return real[np.arange(len(real)).repeat(max(len(generated) // len(real), 1))] + generated, test
+    # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
+    return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated, test
 
 
 def main(args):
+    args = dataclasses.replace(args, discount=args.discount or (0.99 if args.scenarios else 0.996))
     if args.process > 0 or args.processes > 1:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
