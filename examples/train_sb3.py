@@ -5,9 +5,12 @@ python examples/train_sb3.py [--scenarios PATH] [--steps N] [--seed S] [--out FI
 
 import argparse
 import json
+from pathlib import Path
 
+import numpy as np
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
 
 import routegym
 from routegym.envs.sb3 import RouteDriveVecEnv
@@ -17,15 +20,17 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--scenarios", help="a file, folder or pack; some recordings are held out to test")
 parser.add_argument("--steps", type=int, default=3_000_000)
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--out", default="runs/sb3.zip", help="where to save the model")
+parser.add_argument(
+    "--out", default="runs/sb3.zip", help="where to save the model; its observation scaling goes beside it"
+)
 parser.add_argument("--json", action="store_true", help="print only the final evaluation")
 args = parser.parse_args()
 
 scenarios = load(args.scenarios, "recorded") if args.scenarios else generate(1400, args.seed)
 train, test = scenarios.split(test_share=0.25, seed=args.seed)
 torch.set_num_threads(1)  # a network this small gains nothing from more
-env = RouteDriveVecEnv(256, train)
-settings = {"n_steps": 32, "batch_size": 1024, "n_epochs": 3, "gamma": 0.995, "gae_lambda": 0.9}
+env = VecNormalize(RouteDriveVecEnv(256, train), gamma=0.98)
+settings = {"n_steps": 32, "batch_size": 1024, "n_epochs": 3, "gamma": 0.98, "gae_lambda": 0.9}
 model = PPO(
     "MlpPolicy",
     env,
@@ -37,8 +42,9 @@ model = PPO(
     **settings,
 )
 model.learn(args.steps, log_interval=25).save(args.out)
+np.savez(Path(args.out).with_suffix(".scaling.npz"), mean=env.obs_rms.mean, variance=env.obs_rms.var)
 
-trained = routegym.evaluate(lambda observation: model.predict(observation, deterministic=True)[0], test)
+trained = routegym.evaluate(lambda seen: model.predict(env.normalize_obs(seen), deterministic=True)[0], test)
 random = routegym.evaluate("random", test)
 report = {"success_rate": trained.success_rate, "random_success_rate": random.success_rate, "episodes": len(test)}
 print(json.dumps(report) if args.json else f"trained: {trained}\nrandom:  {random}")
