@@ -62,7 +62,7 @@ def main(folder):
         for size, pack in zip(SIZES, packs, strict=True)
     ]
     works = {pack: stepping(gym.make_vec("routegym/RouteDrive-v0", 1024, scenarios=pack)) for pack in packs}
-    samples = list(side_by_side({pack: functools.partial(rate, work, 6) for pack, work in works.items()}, 3).values())
+    samples = list(side_by_side({pack: functools.partial(rate, work, 7) for pack, work in works.items()}, 3).values())
     rows = [[*row, spread(s), f"{median(s) / median(samples[0]):.0%}"] for row, s in zip(rows, samples, strict=True)]
     header = ["scenarios", "s to write", "peak MB", "MB on disk", "ms to open", "peak MB, stepping", "steps/s"]
     table([*header, "of the smallest"], rows)

@@ -32,7 +32,7 @@ class Episodes:
         scenarios: Any = None,
         render_mode: str | None = None,
         pool_size: int | None = None,
-        pool_episodes: int = 64,
+        pool_episodes: int = 128,
         **settings: Any,
     ):
         if render_mode not in (None, "rgb_array"):
