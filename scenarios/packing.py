@@ -58,7 +58,7 @@ def _items(sources: Iterable[Any], target: Path, ego: str, workers: int) -> Iter
             for scenarios in group:
                 yield from _contents(scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios]))
             continue
-        found = {}
+        found: dict[Path, Path] = {}
         for path in group:
             listed, passed_over = files_in(path)
             # The pack that is being written again is the old result, not a source, unless it is named as one.
