@@ -58,11 +58,11 @@ def shaping(out):
         for reward, label, colour in REWARDS:
             _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000, "--generated", 1400)
             steps, rates = ([point[key] for point in curve] for key in ("steps", "success_rate"))
-            axes.plot(steps, rates, color=colour, label=None if seed else label)
+            axes.plot([step / 1e6 for step in steps], rates, color=colour, label=None if seed else label)
             reached = [step for step, rate in zip(steps, rates, strict=True) if rate >= 0.6]
             rows[-1].append(figure(reached[0]) if reached else f"over {figure(steps[-1])} (best {max(rates):.0%})")
     axes.axhline(0.6, color="grey", lw=1, ls=":")
-    axes.set(xscale="log", xlabel="env steps", ylabel="success rate on unseen scenarios", ylim=(-0.02, 1))
+    axes.set(xlabel="million env steps", ylabel="success rate on unseen scenarios", ylim=(-0.02, 1))
     axes.legend()
     axes.figure.savefig(out / "shaping.png")
     table(["seed", *(f"steps to 60%, {label}" for _, label, _ in REWARDS)], rows)
