@@ -8,6 +8,7 @@ import numpy as np
 
 from routegym.arrays import Array, padded_runs
 from routegym.envs.grid import CELL_M, build_grid
+from routegym.envs.ragged import laid_out
 from routegym.scenarios import Scenario, ScenarioSet
 from routegym.scenarios.road import MAX_FLANK_M, OVERHANG_M
 from routegym.scenarios.scenario import LENGTH, PATH_SPACING_M, STEP, USER, VX, VY, WIDTH, YAW, Scene, X, Y
@@ -21,15 +22,15 @@ _BUILD_AT_ONCE = 64  # scenarios whose temporaries fit the cache
 
 
 class Bank(NamedTuple):
-    """Each array's last axis grows with the scenarios; the first two have one row for each."""
+    """The first two arrays have a row for each scenario. The last four hold `Runs`."""
 
     places: Array  # (scenarios, 8 + 2 paths) int32: see `Places`
     values: Array  # (scenarios, 6 + 2 paths): see `Values`
     starts: Array  # (n,) int32: where each step's traffic, and each bucket's entries, begin
-    points: Array  # (2, n): x and y of the on-route paths
-    traffic: Array  # (10, n): see `Traffic`
-    road: Array  # (6, n): pieces of road, bucket by bucket
-    branches: Array  # (4, n): x, y, dx and dy of the off-route segments, bucket by bucket
+    points: Array  # (n,): x and y, with a run for each on-route path
+    traffic: Array  # (n,): see `Traffic`, with a run for each step
+    road: Array  # (n,): the six columns of `Scene.road`, with a run for each bucket
+    branches: Array  # (n,): x, y, dx and dy of the off-route segments, with a run for each bucket
 
 
 class Places(NamedTuple):
@@ -61,7 +62,7 @@ class Values(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """The rows of `Bank.traffic`."""
+    """The fields of `Bank.traffic`."""
 
     x: Array
     y: Array
@@ -99,10 +100,6 @@ class Layout(NamedTuple):
     def branch_cell(self) -> float:
         return max(CELL_M, self.branch_radius)
 
-    def with_overrun(self, sizes: np.ndarray) -> np.ndarray:
-        """A bank's sizes, with room for the slices that read past the end of its data."""
-        return sizes + np.array([0, 0, 0, self.window + 1, self.users, CHUNK, CHUNK])
-
 
 class Part(NamedTuple):
     """A bank of some scenarios, yet to be put in its place in a larger one."""
@@ -112,8 +109,8 @@ class Part(NamedTuple):
 
     @property
     def sizes(self) -> np.ndarray:
-        """The length of each of the bank's arrays along the axis that grows."""
-        return np.array([len(array) for array in self.bank[:3]] + [array.shape[1] for array in self.bank[3:]])
+        """The length of each of the bank's arrays."""
+        return np.array([len(array) for array in self.bank])
 
     def moved(self, offsets: np.ndarray) -> "Part":
         """The same part, for when its arrays begin at `offsets`."""
@@ -123,10 +120,6 @@ class Part(NamedTuple):
         starts = self.bank.starts + offsets[4:].astype(np.int32)[self.refers_to]
         return self._replace(bank=self.bank._replace(places=places, starts=starts))
 
-    def padded(self, sizes: np.ndarray) -> Bank:
-        """The bank, with zeros added to make its arrays this long."""
-        return Bank(*(_zero_padded(a, growing_axis(i), sizes[i]) for i, a in enumerate(self.bank)))
-
 
 def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
     """Zeros on a cache line's boundary, which JAX on the CPU uses as they are instead of copying them."""
@@ -135,22 +128,13 @@ def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _zero_padded(array: np.ndarray, axis: int, size: int) -> np.ndarray:
-    padded = aligned([size if i == axis else n for i, n in enumerate(array.shape)], array.dtype)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
-
-
-def growing_axis(field: int) -> int:
-    """The axis along which the bank's array of this index grows."""
-    return int(field >= 3)
-
-
 def check_goals(scenarios: Sequence[Scenario], config: RewardConfig | None) -> None:
     """Raise if the reward would take any scenario's start for its goal."""
+    if config is None:
+        return
     for scenario in scenarios:
         start, goal = scenario.span[0].tolist()
-        if config is not None and goal - start <= config.goal_tolerance:
+        if goal - start <= config.goal_tolerance:
             raise ValueError(
                 f"{scenario.name} starts already at the goal: its route is {goal - start:.1f} m long, "
                 f"and goal_tolerance is {config.goal_tolerance:g}"
@@ -167,9 +151,12 @@ def build_part(scenarios: Sequence[Scenario], layout: Layout) -> Part:
             offsets, begin = offsets + parts[-1].sizes, end
     if offsets.max() >= 2**31 or len(scenarios) > 2**24:
         raise ValueError("these scenarios are too many to hold at once: write them to a pack")
-    arrays = zip(*(part.bank for part in parts), strict=True)
-    bank = Bank(*(np.concat(pieces, axis=growing_axis(i)) for i, pieces in enumerate(arrays)))
-    return Part(bank, np.concat([part.refers_to for part in parts]))
+    overrun = 0, 0, 0, layout.window + 1, layout.users, CHUNK, CHUNK  # for windows that pass the end of the data
+    arrays = []
+    for size, spare, *pieces in zip(offsets, overrun, *(part.bank for part in parts), strict=True):
+        arrays.append(aligned([size + spare, *pieces[0].shape[1:]], pieces[0].dtype))
+        np.concat(pieces, out=arrays[-1][:size])
+    return Part(Bank(*arrays), np.concat([part.refers_to for part in parts]))
 
 
 def _traffic(scenes: list[Scene]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -182,7 +169,7 @@ def _traffic(scenes: list[Scene]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     before = keys - (1 << 24)
     appears = keys[keys.searchsorted(before)] != before
     fields = (*rows[[X, Y, VX, VY]], np.cos(rows[YAW]), np.sin(rows[YAW]), *rows[[LENGTH, WIDTH, USER]], appears)
-    return np.array(fields, np.float32), step.searchsorted(np.arange(steps.sum() + 1)), first
+    return *laid_out(np.array(fields, np.float32), step.searchsorted(np.arange(steps.sum() + 1))), first
 
 
 def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
@@ -203,7 +190,10 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     lines = [line for s in scenarios for line in s.on_route]
     sizes, span = np.array([len(line) for line in lines]), np.concat([s.span for s in scenarios])
 
-    runs = step_starts, road.starts, branches.starts
+    points, first_point = laid_out(np.concat(lines).T, np.append(0, np.cumsum(sizes)))
+    pieces, road_starts = laid_out(pieces.T.take(road.entries, axis=1), road.starts)
+    segments, branch_starts = laid_out(np.concat([a, b - a], axis=1).T.take(branches.entries, axis=1), branches.starts)
+    runs = step_starts, road_starts, branch_starts
     places = Places(
         first_step=first_step[scene] + [s.first_step for s in scenarios],
         last_step=first_step[scene] + [s.scene.steps - 1 for s in scenarios],
@@ -213,7 +203,7 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         branch_mask=branches.buckets[:, 1],
         sdc_user=[s.sdc_user for s in scenarios],
         time_limit=[s.time_limit for s in scenarios],
-        first_point=(np.cumsum(sizes) - sizes)[path],
+        first_point=first_point[path],
         segments=sizes[path] - 1,
     )
     values = [s.log[0] for s in scenarios], [s.size for s in scenarios], span[path, 0], span[path, 1]
@@ -221,9 +211,9 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         places=np.column_stack(places).astype(np.int32),
         values=np.column_stack(values).astype(np.float32),
         starts=np.concat(runs, dtype=np.int32),
-        points=np.concat(lines).T,
+        points=points,
         traffic=traffic,
-        road=pieces.T.take(road.entries, axis=1),
-        branches=np.concat([a, b - a], axis=1).T.take(branches.entries, axis=1),
+        road=pieces,
+        branches=segments,
     )
     return Part(bank, np.repeat(np.arange(3, dtype=np.int8), [len(run) for run in runs]))

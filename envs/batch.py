@@ -9,9 +9,9 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from routegym import checks
 from routegym.arrays import Array
@@ -52,12 +52,17 @@ def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
 
 @functools.cache
 def _compiled(static: Any, block: int) -> Any:
-    """`_step` on `block` envs at a time, with both its results in one flat array."""
+    """`_step` on `block` envs at a time."""
 
-    def step(arrays: Any, rows: Array) -> Array:
-        blocks = rows.reshape(len(rows), -1, block).swapaxes(0, 1)
-        rows, observation = jax.lax.map(functools.partial(_step, static, arrays), blocks)
-        return jnp.concat([rows.swapaxes(0, 1).ravel(), observation.ravel()])
+    def step(arrays: Any, rows: Array) -> tuple[Array, Array]:
+        def one_block(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
+            first = number * block
+            new_rows, observation = _step(static, arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
+            write = lax.dynamic_update_slice_in_dim
+            return write(results[0], new_rows, first, axis=1), write(results[1], observation, first, axis=0)
+
+        count = rows.shape[1]
+        return lax.fori_loop(0, count // block, one_block, (rows, jnp.zeros((count, OBSERVATION_SIZE), jnp.float32)))
 
     return cpu.one_kernel(step)
 
@@ -121,9 +126,8 @@ class Batch:
 
     def _run_share(self, rows: np.ndarray, to_numpy: Any) -> tuple[np.ndarray, np.ndarray]:
         count, size = rows.shape[1], self._size
-        flat = to_numpy(self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip")))
-        split = len(rows) * size
-        return flat[:split].reshape(-1, size)[:, :count], flat[split:].reshape(size, -1)[:count]
+        rows, observation = self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip"))
+        return to_numpy(rows)[:, :count], to_numpy(observation)[:count]
 
     def _prepare(self) -> None:
         """Split the batch evenly between the CPU's cores, in whole blocks."""

@@ -13,7 +13,7 @@ import jaxlib
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxlib import xla_client
 
-# The two short cuts below are outside JAX's stable interface, so only releases they are tested on get them.
+# The short cuts below are outside JAX's stable interface, so only releases they are tested on get them.
 _TESTED = jaxlib.__version__.startswith("0.10.")
 
 
@@ -27,13 +27,15 @@ def device() -> Any:
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit(function)`, compiled into a single kernel. It returns one array, and must not scatter."""
-    # XLA would try to split a call with a lone result between threads, and fail; a second result prevents that.
-    inner = jax.jit(lambda *arguments: (result := function(*arguments), result[:1]))
+    """`jax.jit(function)`, compiled into a single kernel. It must not scatter, or meet a NaN.
+
+    It must return two arrays: XLA would try to split a call with a lone result between threads, and fail.
+    """
+    inner = jax.jit(function)
 
     def marked(*arguments: Any) -> Any:
-        result, spare = inner(*arguments)
-        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false"), spare
+        first, second = inner(*arguments)
+        return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), second
 
-    compiled = jax.jit(marked) if _TESTED else inner
-    return lambda *arguments: compiled(*arguments)[0]
+    options = {"xla_cpu_enable_fast_min_max": True}  # passing NaNs on would cost a tenth of a step
+    return jax.jit(marked, compiler_options=options) if _TESTED else inner

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from routegym.arrays import Array, least, pick
 from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
-from routegym.envs.ragged import ranked, runs, settled, sweep, take
+from routegym.envs.ragged import Runs, ranked, settled, sweep, take
 from routegym.geometry import project
 from routegym.scenarios.road import flanks, on_piece
 from routegym.scenarios.scenario import PATH_SPACING_M
@@ -43,37 +43,38 @@ class Lookup(NamedTuple):
         return None  # a scenario's paths reach well beyond its goal
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
-        first_point, segments, width = self.places.first_point, self.places.segments, self.layout.window
+        segments, width = self.places.segments, self.layout.window
+        paths = Runs(self.places.first_point, segments + 1)
         x, y, radius = x[:, None], y[:, None], radius[:, None]
         low, high = (jnp.clip((cursor + r) / PATH_SPACING_M, 0, segments) for r in (-radius, radius))
         first = jnp.minimum(low.astype(jnp.int32), segments - 1)
-        index = first + self._best(first_point, first, x, y, low, high)[1]
+        index = first + self._best(paths, first, x, y, low, high)[1]
         if anywhere is not None:
 
             def visit(carry: Any, inputs: Any, round_: Array) -> Any:
-                first_point, segments, x, y, cursor, radius = inputs
+                paths, segments, x, y, cursor, radius = inputs
                 first = jnp.minimum(round_ * width, segments - 1)
-                cost, found = self._best(first_point, first, x, y, 0 * segments, segments, (cursor, radius))
+                cost, found = self._best(paths, first, x, y, 0 * segments, segments, (cursor, radius))
                 return jnp.minimum(cost, carry[0]), jnp.where(cost < carry[0], first + found, carry[1])
 
             rounds = jnp.where(anywhere, (segments.max(axis=1) + width - 1) // width, 0)
-            inputs = first_point, segments, x, y, cursor, radius
+            inputs = paths, segments, x, y, cursor, radius
             _, found = sweep(visit, (jnp.full_like(index, 2**31 - 1), index), inputs, rounds)
             lost = anywhere[:, None]
             index, low, high = (jnp.where(lost, found, index), jnp.where(lost, 0, low), jnp.where(lost, segments, high))
 
-        x0, y0, dx, dy = self._segment(first_point + index)
+        x0, y0, dx, dy = self._segment(paths, index)
         share, squared = project(x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1))
         distance = jnp.sqrt(squared)
         left = jnp.where(dx * (y - y0) < dy * (x - x0), -distance, distance)
         return Feet(distance, (index + share) * PATH_SPACING_M, left)
 
     def _best(
-        self, first_point: Array, first: Array, x: Array, y: Array, low: Array, high: Array, tie: Any = None
+        self, paths: Runs, first: Array, x: Array, y: Array, low: Array, high: Array, tie: Any = None
     ) -> tuple[Array, Array]:
         """The rank and offset of the closest segment in a window of each path, between `low` and `high`."""
         width = self.layout.window
-        (px, py), offset = runs(self.bank.points, first_point + first, width + 1), jnp.arange(width)
+        (px, py), offset = paths.window(self.bank.points, 2, settled(first), width + 1), jnp.arange(width)
         x0, y0, dx, dy = px[..., :-1], py[..., :-1], jnp.diff(px), jnp.diff(py)
         low, high = (low - first)[..., None] - offset, (high - first)[..., None] - offset
         at = x[..., None] - x0, y[..., None] - y0
@@ -85,52 +86,49 @@ class Lookup(NamedTuple):
         best = ranked(jnp.where(high > 0, cost, jnp.inf), offset, bits).min(axis=-1)
         return best, best & ((1 << bits) - 1)
 
-    def _segment(self, point: Array) -> tuple[Array, Array, Array, Array]:
-        flat, count, point = self.bank.points.ravel(), self.bank.points.shape[1], settled(point)
-        x0, y0, x1, y1 = (take(flat, point + shift) for shift in (0, count, 1, count + 1))
+    def _segment(self, paths: Runs, index: Array) -> tuple[Array, Array, Array, Array]:
+        index = settled(index)
+        (x0, y0), (x1, y1) = (paths.at(self.bank.points, 2, i) for i in (index, index + 1))
         return x0, y0, x1 - x0, y1 - y0
 
     def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
         first_point, segments = (pick(f, path)[:, None] for f in (self.places.first_point, self.places.segments))
         place = arc / PATH_SPACING_M
         index = jnp.clip(place.astype(jnp.int32), 0, segments - 1)
-        x0, y0, dx, dy = self._segment(first_point + index)
+        x0, y0, dx, dy = self._segment(Runs(first_point, segments + 1), index)
         return x0 + (place - index) * dx, y0 + (place - index) * dy
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
         def visit(nearest: Array, inputs: Any, round_: Array) -> Array:
-            x, y, first, count = inputs
-            (x0, y0, dx, dy), real = _chunk(self.bank.branches, first, count, round_)
+            x, y, bucket = inputs
+            (x0, y0, dx, dy), real = _chunk(self.bank.branches, 4, bucket, round_)
             _, squared = project(x[:, None] - x0, y[:, None] - y0, dx, dy)
             return jnp.minimum(nearest, least(jnp.where(real, squared, jnp.inf)))
 
         places = self.places
-        first, count = self._bucket(x, y, self.layout.branch_cell, places.branch_bucket, places.branch_mask)
-        rounds = jnp.where(needed, (count + CHUNK - 1) // CHUNK, 0)
-        return jnp.sqrt(sweep(visit, jnp.full_like(x, jnp.inf), (x, y, first, count), rounds))
+        index = bucket_of(x, y, self.layout.branch_cell, places.branch_bucket, places.branch_mask)
+        bucket = Runs.listed(self.bank.starts, index, 4)
+        rounds = jnp.where(needed, (bucket.length + CHUNK - 1) // CHUNK, 0)
+        return jnp.sqrt(sweep(visit, jnp.full_like(x, jnp.inf), (x, y, bucket), rounds))
 
     def off_road(self, x: Array, y: Array, cos: Array, sin: Array) -> Array:
         """Whether either side of the car is off the road."""
 
         def visit(missing: Array, inputs: Any, round_: Array) -> Array:
-            sides, first, count = inputs
-            piece, real = _chunk(self.bank.road, first, count, round_)
+            sides, bucket = inputs
+            piece, real = _chunk(self.bank.road, 6, bucket, round_)
             left, right = (on_piece(x[:, None], y[:, None], piece) & real for x, y in sides)
             return missing & ~jnp.bitwise_or.reduce(left + 2 * right, axis=1)
 
-        first, count = self._bucket(x, y, CELL_M, self.places.road_bucket, self.places.road_mask)
-        inputs = flanks(x, y, cos, sin, self.values.width), first, count
-        missing = visit(jnp.full_like(first, 3), inputs, 0)
-        rounds = jnp.where(missing > 0, jnp.maximum(count - 1, 0) // CHUNK, 0)
+        index = bucket_of(x, y, CELL_M, self.places.road_bucket, self.places.road_mask)
+        bucket = Runs.listed(self.bank.starts, index, 6)
+        inputs = flanks(x, y, cos, sin, self.values.width), bucket
+        missing = visit(jnp.full_like(index, 3), inputs, 0)
+        rounds = jnp.where(missing > 0, jnp.maximum(bucket.length - 1, 0) // CHUNK, 0)
         return sweep(lambda missing, inputs, i: visit(missing, inputs, i + 1), missing, inputs, rounds) > 0
 
-    def _bucket(self, x: Array, y: Array, cell: float, first: Array, mask: Array) -> tuple[Array, Array]:
-        bucket = bucket_of(x, y, cell, first, mask)
-        begin = take(self.bank.starts, bucket)
-        return begin, take(self.bank.starts, bucket + 1) - begin
 
-
-def _chunk(table: Array, first: Array, count: Array, number: Array) -> tuple[Array, Array]:
-    """One chunk of each env's run of `table`, and which of its entries belong to the run."""
-    skipped = jnp.minimum(number * CHUNK, count)
-    return runs(table, first + skipped, CHUNK), jnp.arange(CHUNK) < (count - skipped)[:, None]
+def _chunk(flat: Array, fields: int, bucket: Runs, number: Array) -> tuple[list[Array], Array]:
+    """One chunk of each env's bucket, and which of its entries belong to the bucket."""
+    skipped = jnp.minimum(number * CHUNK, bucket.length)
+    return bucket.window(flat, fields, skipped, CHUNK), jnp.arange(CHUNK) < (bucket.length - skipped)[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.bank import Bank, Layout, aligned, build_part, check_goals, growing_axis
+from routegym.envs.bank import Bank, Layout, aligned, build_part, check_goals
 from routegym.envs.inputs import scenario_set
 from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
 from routegym.scenarios import Scenario, ScenarioSet
@@ -106,14 +106,13 @@ class Pool:
         self.first, self.count = half * self.size, len(loaded)
         self.indices[self.first : self.first + self.count] = indices[: self.count]
         self._resident[self.first : self.first + self.count] = loaded
-        sizes = self._layout.with_overrun(self._room)
-        new = part.moved(half * sizes).padded(sizes)
         arrays = []
-        for field, array in enumerate(new):  # new arrays, as JAX may share the old ones' memory
-            axis = growing_axis(field)
-            kept = np.split(self.on_host.bank[field], 2, axis)[1 - half] if hasattr(self, "on_host") else array
-            both = aligned([n * (1 + (i == axis)) for i, n in enumerate(array.shape)], array.dtype)
-            arrays.append(np.concat([kept, array] if half else [array, kept], axis, out=both))
+        for field, (new, room) in enumerate(zip(part.moved(half * self._room).bank, self._room, strict=True)):
+            both = aligned([2, room, *new.shape[1:]], new.dtype)  # a new array, as JAX may share the old one's memory
+            both[half, : len(new)] = new
+            if hasattr(self, "on_host"):
+                both[1 - half] = self.on_host.bank[field].reshape(both.shape)[1 - half]
+            arrays.append(both.reshape(-1, *new.shape[1:]))
         drawn = np.array([self.first, self.count], np.int32)
         self.on_host = Simulator.tree_unflatten((self._layout, self._config), (Bank(*arrays), drawn))
         self.__dict__.pop("simulator", None)

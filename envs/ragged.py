@@ -1,10 +1,11 @@
 """Reading runs of any length from flat arrays, in the fixed shapes that XLA needs."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from routegym.arrays import BLOCK, Array
@@ -23,11 +24,38 @@ def select(mask: Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 
 
-def runs(table: Array, first: Array, width: int) -> Array:
-    """`width` columns of `table` (fields, n) from each of `first` (...), as (fields, ..., width)."""
-    axes = lax.GatherDimensionNumbers((first.ndim, first.ndim + 1), (), (1,))
-    found = lax.gather(table, settled(first)[..., None], axes, (len(table), width), mode="promise_in_bounds")
-    return jnp.moveaxis(found, -2, 0)
+def laid_out(table: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of `table` (fields, n), cut into runs at `starts`, as `Runs` reads them; and where each begins."""
+    counts, flat = np.diff(starts), np.empty(table.size, np.float32)
+    stride = np.repeat(counts, counts)
+    place = np.arange(table.shape[1]) + np.repeat(starts[:-1] * (len(table) - 1), counts)
+    for field in table:
+        flat[place] = field
+        place += stride
+    return flat, starts * len(table)
+
+
+class Runs(NamedTuple):
+    """A run of records for each env. A run lies in one piece, field after field, so it takes few cache lines."""
+
+    first: Array  # (...): where it begins in the flat array
+    length: Array  # (...): its records
+
+    @classmethod
+    def listed(cls, starts: Array, index: Array, fields: int) -> "Runs":
+        """The runs of these indices in a list of where each begins."""
+        first = take(starts, index)
+        return cls(settled(first), settled(lax.div(take(starts, index + 1) - first, fields)))
+
+    def window(self, flat: Array, fields: int, skipped: Array, width: int) -> list[Array]:
+        """Each field of the `width` records after the first `skipped`, as (..., width). It may overrun the run."""
+        axes, first = lax.GatherDimensionNumbers((self.first.ndim,), (), (0,)), self.first + skipped
+        firsts = [(first + field * self.length)[..., None] for field in range(fields)]
+        return [lax.gather(flat, first, axes, (width,), mode="promise_in_bounds") for first in firsts]
+
+    def at(self, flat: Array, fields: int, index: Array) -> list[Array]:
+        """Each field of the records at `index`, which broadcasts against the runs."""
+        return [take(flat, self.first + index + field * self.length) for field in range(fields)]
 
 
 def ranked(cost: Array, index: Array, bits: int) -> Array:

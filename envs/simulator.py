@@ -89,8 +89,7 @@ class Simulator:
         """A simulator with its arrays in NumPy, for cars that move at most `max_step` metres a step."""
         layout = Layout.of(scenarios, config, max_step)
         check_goals(listed := list(scenarios), config)
-        part = build_part(listed, layout)
-        bank = part.padded(layout.with_overrun(part.sizes))
+        bank = build_part(listed, layout).bank
         return cls.tree_unflatten((layout, config), (bank, np.array([0, len(scenarios)], np.int32)))
 
     def tree_flatten(self) -> tuple[Any, Any]:
@@ -140,7 +139,7 @@ class Simulator:
             raise TypeError(f"scenario must be indices, such as simulator.sample(key, n), not {index.dtype}")
         if (
             not isinstance(index, jax.core.Tracer)
-            and not 0 <= np.min(np.asarray(index)) <= np.max(np.asarray(index)) < count
+            and not 0 <= (known := np.asarray(index)).min() <= known.max() < count
         ):
             raise IndexError(f"scenario indices must be from 0 to {count - 1}")
         return jnp.clip(index, 0, count - 1).astype(jnp.int32)
@@ -214,10 +213,8 @@ def to_device(arrays: Any, device: Callable[[], Any] = lambda: None) -> Any:
 
 def _checked(state: EnvState, action: Array) -> Array:
     action = jnp.asarray(action, jnp.float32)
-    if not isinstance(action, jax.core.Tracer):
-        checked_actions(action, (*state.timestep.shape, 2))
-    elif action.shape != (*state.timestep.shape, 2):
-        raise ValueError(f"action must have shape {(*state.timestep.shape, 2)}, not {action.shape}")
+    stand_in = np.broadcast_to(0.0, action.shape) if isinstance(action, jax.core.Tracer) else action
+    checked_actions(stand_in, (*state.timestep.shape, 2))
     return jnp.nan_to_num(action)  # a compiled function cannot raise, so there a NaN counts as 0
 
 

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from routegym.arrays import Array
 from routegym.envs.bank import NEIGHBOURS, Traffic
 from routegym.envs.lookup import Lookup
-from routegym.envs.ragged import ranked, row_min, runs, settled, sweep, take
+from routegym.envs.ragged import Runs, ranked, row_min, settled, sweep
 from routegym.geometry import boxes_overlap, to_frame
 from routegym.scenarios.scenario import MAX_CROWD, STEP_S
 
 RANGE_M = 80.0  # road users farther away are not seen
 _BITS = (MAX_CROWD - 1).bit_length()
+_FIELDS = len(Traffic._fields)
 _SAME_WAY_COS = 0.5  # 60 degrees
 
 
@@ -47,12 +48,11 @@ def _relative(car: Car, other: Traffic) -> Traffic:
 
 def _smallest(keys: Array) -> Array:
     """The `NEIGHBOURS` least of each row's distinct keys, in order. Repeated minima beat `top_k` fourfold."""
-    keys = settled(keys).astype(jnp.uint32)
+    keys = settled(keys)
     found = [row_min(keys)]
     for _ in range(NEIGHBOURS - 1):
-        floor = found[-1] + 1
-        found.append(row_min(keys - floor) + floor)  # keys below the floor wrap round to above all others
-    return settled(jnp.concat(found, axis=1).astype(jnp.int32))
+        found.append(row_min(jnp.where(keys > found[-1], keys, 2**31 - 1)))
+    return settled(jnp.concat(found, axis=1))
 
 
 def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, sin: Array) -> Neighbours:
@@ -60,30 +60,30 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     bank, places, width = lookup.bank, lookup.places, lookup.layout.users
     wanted = places.first_step + timestep
     step = jnp.minimum(wanted, places.last_step)
-    first = take(bank.starts, step)
-    count = take(bank.starts, step + 1) - first
+    users = Runs.listed(bank.starts, step, _FIELDS)
     fields = (x, y, cos, sin, lookup.values.length, lookup.values.width, places.sdc_user, (wanted - step) * STEP_S)
     car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
 
-    def keys(car: Car, first: Array, count: Array, skipped: Array) -> Array:
-        o = _relative(car, Traffic._make([*runs(bank.traffic[:-1], first + jnp.minimum(skipped, count), width), None]))
+    def keys(car: Car, users: Runs, skipped: Array) -> Array:
+        o = _relative(car, Traffic(*users.window(bank.traffic, _FIELDS, jnp.minimum(skipped, users.length), width)))
         along, across = to_frame(o.x, o.y, o.cos, o.sin)
         gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
         touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
         index = skipped + jnp.arange(width)
-        seen = (index < count[:, None]) & (o.user != car.user)
-        return ranked(jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf), index & (MAX_CROWD - 1), _BITS)
+        seen = (index < users.length[:, None]) & (o.user != car.user)
+        # XLA keeps the result of a square root, and so reads the bank in this same loop without a copy.
+        distance = jnp.sqrt(jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf))
+        return ranked(distance, index & (MAX_CROWD - 1), _BITS)
 
     def visit(best: Array, inputs: Any, round_: Array) -> Array:
-        return _smallest(jnp.concat([best, keys(inputs[0], inputs[1], inputs[2], (round_ + 1) * width)], axis=1))
+        return _smallest(jnp.concat([best, keys(inputs[0], inputs[1], (round_ + 1) * width)], axis=1))
 
-    best = _smallest(keys(car, first, count, 0))
+    best = _smallest(keys(car, users, 0))
     if lookup.layout.crowded:
-        best = sweep(visit, best, (car, first, count), jnp.maximum(count - 1, 0) // width)
-    present = best < ranked(jnp.float32(RANGE_M**2), 0, _BITS)
-    row = settled(first[:, None] + jnp.where(present, best & (MAX_CROWD - 1), 0))
-    flat, rows = bank.traffic.ravel(), bank.traffic.shape[1]
-    nearest = Traffic(*(take(flat, row + field * rows) for field in range(len(Traffic._fields))))
+        best = sweep(visit, best, (car, users), jnp.maximum(users.length - 1, 0) // width)
+    present = best < ranked(jnp.float32(RANGE_M), 0, _BITS)
+    index = settled(jnp.where(present, best & (MAX_CROWD - 1), 0))
+    nearest = Traffic(*Runs(users.first[:, None], users.length[:, None]).at(bank.traffic, _FIELDS, index))
     nearest = nearest._replace(appears=nearest.appears * (car.overtime == 0))
     return Neighbours(_relative(car, nearest), present, best < MAX_CROWD)
 
