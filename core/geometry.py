@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from routegym.arrays import Array, namespace
+from routegym.arrays import Array, elementwise
 
 _TINY_M2 = 1e-12  # stands in for the squared length of a segment between repeated points
 
@@ -12,8 +12,9 @@ def project(x: Array, y: Array, dx: Array, dy: Array, low: Array = 0, high: Arra
 
     Returns its share of the way along the segment, kept within `low` and `high`, and its squared distance.
     """
-    xp = namespace(x, dx)
-    share = (x * dx + y * dy) / xp.maximum(dx * dx + dy * dy, _TINY_M2)
+    along, length = x * dx + y * dy, dx * dx + dy * dy
+    xp = elementwise(along)
+    share = along / xp.maximum(length, _TINY_M2)
     share = xp.minimum(xp.maximum(share, low), high)
     x, y = x - share * dx, y - share * dy
     return share, x * x + y * y

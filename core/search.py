@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from routegym.arrays import BLOCK, Array, least, namespace, pick, root
+from routegym.arrays import BLOCK, Array, compiled_for_jax, least, namespace, pick, root
 from routegym.geometry import project
 from routegym.state import Paths
 
@@ -53,6 +53,7 @@ class Path(NamedTuple):
     segments: Segments
     arc_length: Array  # (..., points)
 
+    @compiled_for_jax
     def locate(self, xy: Array) -> tuple[Array, Array]:
         """The distance from `xy` (..., 2) to the path, and the arc length at the closest point."""
         xp = namespace(xy, self.arc_length)
@@ -65,22 +66,48 @@ class Path(NamedTuple):
         return root(squared), arc + share * (next_arc - arc)
 
 
+def _pruned(paths: Paths, xy: np.ndarray) -> np.ndarray:
+    """The squared distances (..., paths), from only those blocks of points that may hold the closest of their kind."""
+    points = paths.x.shape[-1]
+    firsts = np.arange(0, points, BLOCK)
+    shared = np.minimum(firsts + BLOCK, points - 1)  # a block's last segment ends in the next block
+    near = far = np.zeros((), xy.dtype)
+    for axis, values in enumerate((paths.x, paths.y)):
+        values, at = np.where(paths.valid, values, np.nan), xy[..., axis, None, None]
+        low, high = (f(f.reduceat(values, firsts, axis=-1), values[..., shared]) for f in (np.fmin, np.fmax))
+        below, above = low - at, at - high  # NaN for a block with no valid point
+        near, far = near + np.maximum(np.maximum(below, above), 0) ** 2, far + np.minimum(below, above) ** 2
+    far, on_route = np.fmin.reduce(far, axis=-1), np.asarray(paths.on_route, bool)
+    on, off = (np.fmin.reduce(np.where(kind, far, np.inf), axis=-1, keepdims=True) for kind in (on_route, ~on_route))
+    *path, block = np.nonzero(near <= (np.sqrt(np.where(on_route, on, off)[..., None]) + 1e-3) ** 2)
+    index = *(axis[:, None] for axis in path), np.minimum(BLOCK * block[:, None] + np.arange(BLOCK + 1), points - 1)
+    lines = (np.broadcast_to(field, (*far.shape, points))[index] for field in (paths.x, paths.y, paths.valid))
+    _, squared = Segments.of(*lines).project(np.broadcast_to(xy, (*far.shape[:-1], 2))[tuple(path[:-1])])
+    result = np.full(far.shape, np.inf, squared.dtype)
+    np.minimum.at(result, tuple(path), squared.min(axis=-1))
+    return result
+
+
 class Nearby(NamedTuple):
     """How far each of a set of paths is from a position."""
 
     paths: Paths
-    distance: Array  # (..., paths); infinite for a path with no valid point
+    distance: Array  # (..., paths); infinite for one with no valid point, and maybe for any but the closest
 
-    @classmethod
-    def search(cls, paths: Paths, xy: Array) -> "Nearby":
-        xp = namespace(xy, paths.x)
+    @staticmethod
+    @compiled_for_jax
+    def search(paths: Paths, xy: Array) -> "Nearby":
+        xp, points = namespace(xy, paths.x), paths.x.shape[-1]
+        if xp is np and points > 2 * BLOCK:
+            return Nearby(paths, np.sqrt(_pruned(paths, xy)))
         lines = paths.x, paths.y, paths.valid
         if xp is not np:
-            padding = [(0, 0)] * (paths.x.ndim - 1) + [(0, -paths.x.shape[-1] % BLOCK)]
+            padding = [(0, 0)] * (paths.x.ndim - 1) + [(0, -points % BLOCK)]
             lines = xp.pad(paths.x, padding), xp.pad(paths.y, padding), xp.pad(paths.valid, padding)
         _, squared = Segments.of(*lines).project(xy[..., None, :])
-        return cls(paths, xp.where(paths.valid.any(axis=-1), xp.sqrt(least(squared)), xp.inf))
+        return Nearby(paths, xp.where(paths.valid.any(axis=-1), xp.sqrt(least(squared)), xp.inf))
 
+    @compiled_for_jax
     def closest(self, on_route: bool) -> tuple[Path, Array]:
         """The closest on-route or off-route path, and whether there is any. Ties go to the first."""
         paths, xp = self.paths, namespace(self.distance)

@@ -37,5 +37,6 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         first, second = inner(*arguments)
         return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), second
 
-    options = {"xla_cpu_enable_fast_min_max": True}  # passing NaNs on would cost a tenth of a step
+    # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
+    options = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
     return jax.jit(marked, compiler_options=options) if _TESTED else inner

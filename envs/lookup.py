@@ -38,8 +38,7 @@ class Lookup(NamedTuple):
     def goal(self) -> Array:
         return self.values.goal
 
-    @property
-    def ends(self) -> None:
+    def ends(self, cursor: Array, radius: Array) -> None:
         return None  # a scenario's paths reach well beyond its goal
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:

@@ -9,7 +9,7 @@ import numpy as np
 from routegym.arrays import Array, namespace
 from routegym.state import Paths, SimulatorState
 
-_NUMPY_CHUNK = 1 << 17  # states times path points searched at once: temporaries stay in cache
+_NUMPY_CHUNK = 1 << 17  # points searched at once, of about one path in 16 for each state: temporaries stay in cache
 
 
 class MetricResult(NamedTuple):
@@ -39,7 +39,8 @@ class RouteMetric(AbstractMetric):
             raise ValueError(f"{type(self).__name__} needs simulator_state.sdc_paths, which is None")
         xp = namespace(state.xy, state.valid, state.log_xy, state.log_valid, *state.sdc_paths)
         shape = state.shape
-        if xp is np and math.prod(shape) > max(1, _NUMPY_CHUNK // math.prod(state.sdc_paths.x.shape[-2:])):
+        paths, points = state.sdc_paths.x.shape[-2:]
+        if xp is np and math.prod(shape) > max(1, _NUMPY_CHUNK // (points * (1 + paths // 16))):
             return self._compute_in_halves(state)
         state = state.map_fields(lambda array, _: xp.asarray(array))
         # Whatever an invalid position holds must reach neither a value nor a gradient.

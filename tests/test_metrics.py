@@ -104,6 +104,25 @@ def test_results_equal_an_independent_search_however_the_paths_are_written(seed)
         np.testing.assert_allclose(jax.jit(values)(state._replace(sdc_paths=padded)), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_long_tangled_paths_with_holes_give_an_independent_searchs_distances(seed):
+    rng = np.random.default_rng(seed)
+    points, xy = np.cumsum(rng.normal(0, 2, (5, 6, 200, 2)), axis=2), rng.uniform(-40, 40, (20, 5, 2))
+    valid, on_route = rng.random((5, 6, 200)) > 0.1, np.arange(6) % 2 == 0
+    valid[:, :, 60:130] = False
+    paths = Paths(*np.moveaxis(points, -1, 0), valid, np.zeros(valid.shape), on_route, np.zeros(2))
+    found = OffRouteMetric().compute(SimulatorState.from_positions(xy, LOG, paths)).value
+    for env in range(5):
+        ends = np.where(np.roll(valid[env], -1, axis=1)[..., None], np.roll(points[env], -1, axis=1), points[env])
+        ends[:, -1] = points[env, :, -1]
+        pieces = shapely.linestrings(np.stack([points[env], ends], axis=2))
+        near, other = (
+            shapely.distance(shapely.points(xy[:, env, None]), pieces[kind][valid[env, kind]]).min(axis=1)
+            for kind in (on_route, ~on_route)
+        )
+        np.testing.assert_allclose(found[:, env], near * ((near > 5) | (near - other > 2)), atol=1e-9)
+
+
 def test_a_batch_too_large_to_search_at_once_gives_the_same_values():
     xy = np.resize(XY, (30, 8, 2))
     progress, off_route = values(state_at(xy, [along(ON[0], 0.1)], [along(OFF[0], 0.1)]))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routegym import checks
-from routegym.arrays import Array, elementwise, pick
+from routegym.arrays import Array, across, elementwise, pick
 from routegym.metrics import OffRouteMetric, ProgressionMetric
 from routegym.wrappers.tracking import Fix, Route, track
 
@@ -130,7 +130,7 @@ def route_reward(
 
     strayed = arrived & (memory.skipped + jumped > MAX_SKIPPED_SHARE)
     if config.terminate_off_route:
-        strayed = strayed | ~on_route
+        strayed = strayed | (off_route != 0)
     outcome = xp.where(arrived, _GOAL, env_outcome(events))
     outcome = xp.where(strayed, _OFF_ROUTE, outcome)
     outcome = xp.where(events.collided | events.off_road, env_outcome(events), outcome)
@@ -145,7 +145,7 @@ def route_reward(
         off_route=xp.where(failed, 0.0, config.off_route_weight * (memory.off_route - off_route)),
         env=config.env_reward_weight * events.reward,
     )
-    cursor = xp.where(on_route[..., None], fix.cursor, memory.cursor)
+    cursor = xp.where(across(on_route), fix.cursor, memory.cursor)
     return Progress(cursor, frontier, memory.skipped + jumped, off_route), terms, outcome
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
 from routegym.wrappers.infos import with_reward_info
-from routegym.wrappers.reward import Events, RewardConfig, endings, locate, reward_info, route_reward
+from routegym.wrappers.reward import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
+from routegym.wrappers.single import SingleRoute
 from routegym.wrappers.table import RouteTable
 from routegym.wrappers.trace import Trace
 
@@ -58,9 +59,11 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.source.reset(self.env)
         state = self._state = sources.read(self.source, self.env)
         self._origin = state.origin
-        self.xy = tuple(sources.position(state, self._origin))
-        self.route, self.memory = RouteTable.begin(state, self.reward_config, self.xy)
-        self.trace = Trace(state._replace(xy=np.array(self.xy)))
+        xy = sources.position(state, self._origin)
+        table, cursor = RouteTable.begin(state, self.reward_config, xy)
+        self.route, self.xy = SingleRoute(table), xy.tolist()
+        self.memory = Progress(cursor.tolist(), 0.0, 0.0, 0.0)
+        self.trace = Trace(state._replace(xy=xy))
         return observation, with_reward_info(info, reward_info(0.0, 0.0, (0.0,) * 5, 0))
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -75,9 +78,9 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         state = self._state = sources.read(self.source, self.env)
         config, before = self.reward_config, self.xy
         if state.valid:
-            self.xy = tuple(sources.position(state, self._origin))
-        flags = map(np.bool_, map(bool, (state.collided, state.off_road, terminated, truncated)))
-        events = Events._make((*flags, float(env_reward) if config.env_reward_weight else 0.0))
+            self.xy = sources.position(state, self._origin).tolist()
+        kept = float(env_reward) if config.env_reward_weight else 0.0
+        events = Events(bool(state.collided), bool(state.off_road), bool(terminated), bool(truncated), kept)
         fix = self.fix = locate(config, self.route, self.memory, before, self.xy)
         memory, parts, outcome = route_reward(config, self.route, self.memory, fix, events)
         self.memory, trace.outcome = memory, outcome

@@ -1,6 +1,7 @@
 """Where a wrapper gets its `SimulatorState` from."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +20,17 @@ def resolve(env: gym.Env, source: Source | None) -> Source:
     """The source to use for `env`."""
     if source is None:
         source = HighwaySource() if is_highway_env(env) else _own_state
-    if not callable(source):
-        raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
+    check(source)
     if isinstance(source, HighwaySource):
         source.check(env)
     # Ours hold one episode's route, and users hand the same one to many envs.
     return copy.copy(source) if isinstance(source, Waypoints | HighwaySource) else source
+
+
+def check(source: Any) -> None:
+    """Raise unless `source` can be a source."""
+    if not callable(source):
+        raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
 
 
 def _own_state(env: gym.Env) -> Any:
@@ -48,7 +54,8 @@ def position(state: SimulatorState, origin: np.ndarray) -> np.ndarray:
     xy = np.asarray(state.xy, np.float64)
     if state.origin is not origin:
         xy = xy + (np.asarray(state.origin, np.float64) - origin)
-    if not np.isfinite(xy).all() and (bad := ~np.isfinite(xy).all(axis=-1) & np.asarray(state.valid)).any():
+    finite = math.isfinite(sum(xy.tolist())) if xy.ndim == 1 else np.isfinite(xy).all()  # NumPy is slow for one
+    if not finite and (bad := ~np.isfinite(xy).all(axis=-1) & np.asarray(state.valid)).any():
         where = f" in env {bad.argmax()}" if bad.ndim else ""
         raise ValueError(f"the car's position is not finite{where}: {xy[bad][0].tolist()}")
     return xy

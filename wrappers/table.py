@@ -1,20 +1,20 @@
 """Routes laid out for NumPy, so that a step touches only the segments within the car's reach."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, padded_runs, pick
+from routegym.arrays import Array, across, elementwise, padded_runs, pick
 from routegym.geometry import norm, project
 from routegym.metrics.route import PARKED_M
 from routegym.span import route_span
 from routegym.state import SimulatorState
-from routegym.wrappers.reward import Progress, RewardConfig
+from routegym.wrappers.reward import RewardConfig
 from routegym.wrappers.tracking import Feet, pass_cost, track
 
 _MIN_SPACING_M = 0.1  # closer points are thinned out, which bounds the segments within reach
-_ONE_PASS_M = 20.0  # a search radius so short that no road laps itself within it
+ONE_PASS_M = 20.0  # a search radius so short that no road laps itself within it
 _NOWHERE = np.array([[1e15, 1e15, 0.0], [2e15, 1e15, 1.0]])
 
 
@@ -40,6 +40,23 @@ def _segments(line: np.ndarray) -> np.ndarray:
     return np.concat([line[:-1], line[1:] - line[:-1]], axis=1).T
 
 
+def foot(x: Array, y: Array, segment: Any, window: Any, tie: Any) -> tuple[Array, Array, Array, Array]:
+    """The point of a segment that is closest to (x, y), between the arc lengths of `window`.
+
+    Returns the cost by which it competes with other segments', its squared distance, its arc length, and a
+    number that is positive if (x, y) is to its left. `tie` is the cursor and radius for `pass_cost`, or `None`.
+    """
+    x0, y0, begin, dx, dy, length = segment
+    x, y, low, high = x - x0, y - y0, 0, 1
+    if window is not None:
+        xp = elementwise(begin)
+        low, high = xp.maximum((window[0] - begin) / length, 0), xp.minimum((window[1] - begin) / length, 1)
+    share, squared = project(x, y, dx, dy, low, high)
+    arc = begin + share * length
+    cost = squared - 1e-9 * arc  # where a route retraces itself exactly, the car is on its way back
+    return cost if tie is None else pass_cost(cost, arc, *tie), squared, arc, dx * y - dy * x
+
+
 class RouteTable(NamedTuple):
     """One route or a batch of them; see `Route`. All their segments lie end to end in `segments`."""
 
@@ -52,7 +69,7 @@ class RouteTable(NamedTuple):
     off_last: np.ndarray
     start: np.ndarray
     goal: np.ndarray
-    ends: tuple[np.ndarray, np.ndarray, np.ndarray]
+    tips: np.ndarray  # (3, ..., paths): the x, y and arc length of each path's last point
 
     @classmethod
     def _of(cls, state: SimulatorState, xy: np.ndarray, max_distance: float) -> "RouteTable":
@@ -82,32 +99,41 @@ class RouteTable(NamedTuple):
         keys = np.full(segments.shape[1], tops[-1] + 1)
         keys[: last[-1] + 1] = segments[2, : last[-1] + 1] + np.repeat(base, counts)
         off = last[-1:] + 1, np.array([len(keys) - 1])
-        return cls(segments, keys, base, last - counts + 1, last, *off, start, goal, tuple(ends.T))
+        return cls(segments, keys, base, last - counts + 1, last, *off, start, goal, ends.T)
 
     @classmethod
     def stack(cls, tables: list["RouteTable"]) -> "RouteTable":
-        """Unbatched routes as one batch."""
-        counts = np.array([len(table.start) for table in tables])
-        rows = padded_runs(counts, counts.max())
-        sizes, tops = np.array([(len(table.keys), table.keys[-1]) for table in tables]).T
-        shift, lift = (np.cumsum(sizes) - sizes).astype(int)[:, None], (np.cumsum(tops) - tops)[:, None]
-        segments, keys, base, first, last, off_first, off_last, start, goal, ends = (
-            np.concat(column, axis=-1) for column in zip(*tables, strict=True)
-        )
-        keys += np.repeat(lift[:, 0], sizes.astype(int))
-        on = base[rows] + lift, first[rows] + shift, last[rows] + shift
-        off = off_first[:, None] + shift, off_last[:, None] + shift
-        return cls(segments, keys, *on, *off, start[rows], goal[rows], tuple(ends[:, rows]))
+        """Unbatched routes as one batch, with as much room again for `put`."""
+        shape, room = (len(tables), max(len(t.start) for t in tables)), 2 * sum(len(t.keys) for t in tables)
+        base, start, goal = np.zeros((3, *shape))
+        places = *np.zeros((2, *shape), int), *np.zeros((2, len(tables), 1), int)
+        batch = cls(np.zeros((6, room)), np.full(room, np.inf), base, *places, start, goal, np.zeros((3, *shape)))  # type: ignore[call-arg]
+        for row, table in enumerate(tables):
+            batch.put(row, table)
+        return batch
+
+    def put(self, row: int, table: "RouteTable") -> bool:
+        """Make `table` the route of one row of this batch, in place. Returns false if there is no room for it."""
+        used, count, paths = int(self.keys.searchsorted(np.inf)), len(table.start), self.start.shape[1]
+        if (end := used + len(table.keys)) > len(self.keys) or count > paths:
+            return False
+        lift, path = self.keys[used - 1] if used else 0.0, padded_runs(np.array([count]), paths)[0]
+        self.segments[:, used:end], self.keys[used:end] = table.segments, table.keys + lift
+        self.first[row], self.last[row] = table.first[path] + used, table.last[path] + used
+        self.off_first[row], self.off_last[row] = table.off_first + used, table.off_last + used
+        self.base[row], self.start[row], self.goal[row] = table.base[path] + lift, table.start[path], table.goal[path]
+        self.tips[:, row] = table.tips[:, path]
+        return True
 
     @classmethod
-    def begin(cls, state: SimulatorState, config: RewardConfig, xy: Array) -> tuple["RouteTable", Progress]:
-        """The route and the memory of an episode that starts at `xy`. Raises if it cannot be driven."""
+    def begin(cls, state: SimulatorState, config: RewardConfig, xy: np.ndarray) -> tuple["RouteTable", np.ndarray]:
+        """The route and the cursor of an episode that starts at `xy`. Raises if it cannot be driven."""
         if state.shape:
             raise ValueError(f"expected the state of one env, not a batch of shape {state.shape}")
         if not state.valid:
             raise ValueError("the car's position is not valid at reset")
-        route = cls._of(state, np.array(xy), config.max_distance)
-        cursor = np.clip(route.start, route.segments[2, route.first], route.ends[2])
+        route = cls._of(state, xy, config.max_distance)
+        cursor = np.clip(route.start, route.segments[2, route.first], route.tips[2])
         fix = track(route, cursor, xy, xy, config.max_distance)
         if config.off_route_metric.value(fix.distance, route.to_off_route(fix.x, fix.y, np.True_)):
             why = f"the car starts off route, {fix.distance:.1f} m from it"
@@ -118,13 +144,16 @@ class RouteTable(NamedTuple):
             raise ValueError(
                 f"the car is already at the goal, which is {left:.1f} m ahead (is the route in driving order?)"
             )
-        return route, Progress(fix.cursor, np.float64(0), np.float64(0), np.float64(0))
+        return route, fix.cursor
+
+    def ends(self, cursor: Array, radius: Array) -> Array | None:
+        return self.tips if np.count_nonzero(self.tips[2] - cursor <= across(radius)) else None
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
         x, y, radius = x[..., None], y[..., None], radius[..., None]
         window = np.array([cursor - radius, cursor + radius])
         first, last = self._segment_at(window)
-        tie = (cursor, radius) if radius.max() > _ONE_PASS_M else None
+        tie = (cursor, radius) if radius.max() > ONE_PASS_M else None
         feet = self._search(x, y, first, last, window, tie)
         if anywhere is not None and anywhere.any():
             rows = anywhere
@@ -155,17 +184,8 @@ class RouteTable(NamedTuple):
 
     def _search(self, x: Array, y: Array, first: Array, last: Array, window: Array | None, tie: Array | None) -> Feet:
         index = np.minimum(first[..., None] + np.arange((last - first).max() + 1), last[..., None])
-        x0, y0, begin, dx, dy, length = self.segments.take(index, axis=1)
-        x, y, low, high = x[..., None] - x0, y[..., None] - y0, 0, 1
-        if window is not None:
-            low, high = (window[..., None] - begin) / length
-            low, high = np.maximum(low, 0), np.minimum(high, 1)
-        share, squared = project(x, y, dx, dy, low, high)
-        arc = begin + share * length
-        cost = squared - 1e-9 * arc  # where a route retraces itself exactly, the car is on its way back
-        if tie is not None:
-            cost = pass_cost(cost, arc, tie[0][..., None], tie[1][..., None])
+        window, tie = (None if pair is None else (pair[0][..., None], pair[1][..., None]) for pair in (window, tie))
+        cost, squared, arc, side = foot(x[..., None], y[..., None], self.segments.take(index, axis=1), window, tie)
         best = cost.argmin(axis=-1) + np.arange(0, index.size, index.shape[-1]).reshape(first.shape)
-        side = (dx * y - dy * x).take(best)
         distance = np.sqrt(squared.take(best))
-        return Feet(distance, arc.take(best), np.copysign(distance, side))
+        return Feet(distance, arc.take(best), np.copysign(distance, side.take(best)))

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from routegym.arrays import Array, elementwise, namespace, pick
+from routegym.arrays import Array, across, elementwise, first_least, pick
 from routegym.geometry import project
 from routegym.span import reach
 
@@ -30,9 +30,8 @@ class Route(Protocol):
     def goal(self) -> Array:
         """The arc length of the goal on each path, (..., paths)."""
 
-    @property
-    def ends(self) -> tuple[Array, Array, Array] | None:
-        """The x, y and arc length of each path's last point; `None` if no step before the goal reaches one."""
+    def ends(self, cursor: Array, radius: Array) -> tuple[Array, Array, Array] | None:
+        """The x, y and arc length of each path's last point, or `None` if no car has one within its reach."""
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
         """Search each path within `radius` (...) of `cursor` (..., paths), or whole where `anywhere`."""
@@ -58,7 +57,7 @@ class Fix(NamedTuple):
 
 def pass_cost(squared: Array, arc: Array, cursor: Array, radius: Array) -> Array:
     """A squared distance, raised slightly far from the cursor: of two laps, the nearer one wins the tie."""
-    excess = namespace(arc).maximum(abs(arc - cursor) - radius / 2, 0)
+    excess = elementwise(arc).maximum(abs(arc - cursor) - radius / 2, 0)
     return squared + 0.2 * excess / (excess + 200)
 
 
@@ -72,18 +71,14 @@ def track(
     (x, y), dx, dy = now, now[0] - before[0], now[1] - before[1]
     radius = reach((dx * dx + dy * dy) ** 0.5, max_distance)
     distance, arc, left = route.closest(x, y, cursor, radius, lost)
-    xp, passed = namespace(distance), None
+    if (ends := route.ends(cursor, radius)) is None:
+        path = first_least(distance, _TIE_M)
+        return Fix(x, y, path, pick(distance, path), pick(arc, path), arc, left)
 
-    ends = route.ends
-    if ends is not None and np.count_nonzero(in_reach := ends[2] <= cursor + radius[..., None]):
-        # A step that passes the end of a path is judged where it comes closest to that end.
-        to_end = ends[0] - before[0][..., None], ends[1] - before[1][..., None]
-        share, squared = project(*to_end, dx[..., None], dy[..., None])
-        passed = in_reach & (share > 0) & (share < 1) & (squared < distance * distance)
-        distance, arc = xp.where(passed, xp.sqrt(squared), distance), xp.where(passed, ends[2], arc)
-
-    path = (distance <= distance.min(axis=-1, keepdims=True) + _TIE_M).argmax(axis=-1)
-    if passed is not None:
-        back = elementwise(x).where(pick(passed, path), 1 - pick(share, path), 0.0)
-        x, y = x - back * dx, y - back * dy
-    return Fix(x, y, path, pick(distance, path), pick(arc, path), arc, left)
+    # A step that passes the end of a path is judged where it comes closest to that end.
+    share, squared = project(ends[0] - across(before[0]), ends[1] - across(before[1]), across(dx), across(dy))
+    passed = (ends[2] - cursor <= across(radius)) & (share > 0) & (share < 1) & (np.sqrt(squared) < distance)
+    distance, arc = np.where(passed, np.sqrt(squared), distance), np.where(passed, ends[2], arc)
+    path = first_least(distance, _TIE_M)
+    back = pick(passed * (1 - share), path)
+    return Fix(x - back * dx, y - back * dy, path, pick(distance, path), pick(arc, path), arc, left)

@@ -103,11 +103,12 @@ class VectorRouteReward(gym.vector.VectorWrapper):
         for i, state in zip(indices, self._source.starts(self.env, indices), strict=True):
             try:
                 self._origin[i], self._xy[i] = state.origin, sources.position(state, state.origin)
-                routes[i], memory = RouteTable.begin(state, self.reward_config, tuple(self._xy[i]))
+                routes[i], cursors[i] = RouteTable.begin(state, self.reward_config, self._xy[i])
             except ValueError as error:
                 raise ValueError(f"env {i}: {error}") from None
-            cursors[i] = memory.cursor
-        self._routes, self._route = routes, RouteTable.stack(routes)
+        if not (self._routes and all(self._route.put(i, routes[i]) for i in indices)):
+            self._route = RouteTable.stack(routes)
+        self._routes = routes
         paths, old = self._route.start.shape[1], self._memory.cursor
         cursor = old[:, padded_runs(np.array(old.shape[1:]), paths)[0]]
         for i, own in cursors.items():
@@ -135,8 +136,7 @@ class _BatchedStates:
     """A function that gives a batched state, behind the two methods that `Waypoints` has for vector envs."""
 
     def __init__(self, source: sources.Source):
-        if not callable(source):
-            raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
+        sources.check(source)
         self.source = source
 
     def poses(self, envs: Any) -> SimulatorState:
