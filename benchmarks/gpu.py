@@ -48,7 +48,7 @@ print("the metrics match NumPy's float64 to 0.001\n")
 
 work = scanning(simulator, args.envs)
 with tempfile.TemporaryDirectory() as out:
-    sizes = "--envs", args.envs // 4, "--minibatch", args.envs, "--steps", 2000 * args.envs
+    sizes = "--envs", args.envs // 4, "--minibatch", args.envs, "--steps", 2000 * args.envs, "--generated", 700
     python(ROOT / "examples" / "train_ppo.py", *sizes, "--json", "--out", out)
     first, *_, last = json.loads(Path(out, "curve.json").read_text())
 learning = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])

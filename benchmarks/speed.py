@@ -159,31 +159,42 @@ def metrics(args):
         searches = both_metrics, dense_search, functools.partial(dense_search, tuned=True)
         compiled = [jax.jit(search).lower(on_device).compile() for search in searches]
         np.testing.assert_allclose(compiled[0](on_device), compiled[1](on_device), atol=2e-3)
-        calls = [*(functools.partial(c, on_device) for c in compiled), functools.partial(both_metrics, state)]
+        calls = [functools.partial(c, on_device) for c in (*compiled, both_metrics)]
+        calls.append(functools.partial(both_metrics, state))
+        calls[-2]()  # compiles
         samples = side_by_side(
             {c: lambda c=c: 1e3 / rate(lambda: bool(jax.block_until_ready(c())), 0.2) for c in calls}
         )
         memory = [f", {c.memory_analysis().temp_size_in_bytes / 1e6:.1f} MB" for c in compiled]
-        rows.append([name, *(spread(s) + m for s, m in zip(samples.values(), [*memory, ""], strict=True))])
+        rows.append([name, *(spread(s) + m for s, m in zip(samples.values(), [*memory, "", ""], strict=True))])
     table(
-        ["both metrics: ms, temporaries", "under `jit`", "plain dense search", "tuned dense search", "on NumPy"], rows
+        [
+            "both metrics: ms, temporaries",
+            "under `jit`",
+            "plain dense search",
+            "tuned dense search",
+            "on JAX, no `jit`",
+            "on NumPy",
+        ],
+        rows,
     )
 
 
 class Stopwatch(gym.Wrapper):
-    """Adds up the time that is spent inside an env."""
+    """Notes how long each of an env's steps and resets takes."""
 
-    spent = 0.0
+    def __init__(self, env):
+        super().__init__(env)
+        self.seconds = {"step": [], "reset": []}
 
     def step(self, action):
-        return self._timed(self.env.step, action)
+        began, result = time.perf_counter(), self.env.step(action)
+        self.seconds["step"].append(time.perf_counter() - began)
+        return result
 
     def reset(self, **options):
-        return self._timed(self.env.reset, **options)
-
-    def _timed(self, call, *arguments, **options):
-        began, result = time.perf_counter(), call(*arguments, **options)
-        self.spent += time.perf_counter() - began
+        began, result = time.perf_counter(), self.env.reset(**options)
+        self.seconds["reset"].append(time.perf_counter() - began)
         return result
 
 
@@ -203,13 +214,16 @@ class Cruise(gym.Env):
 
 def wrapper(args):
     def added(inner, source, actions):
-        work = one_by_one(RouteReward(watch := Stopwatch(inner), source), actions)
+        inside = Stopwatch(inner)
+        work = one_by_one(outside := Stopwatch(RouteReward(inside, source)), actions)
 
         def sample():
-            watch.spent, began = 0.0, time.perf_counter()
-            steps = work()
-            extra = time.perf_counter() - began - watch.spent
-            return 1e6 * extra / steps, 100 * extra / watch.spent
+            for times in (*inside.seconds.values(), *outside.seconds.values()):
+                times.clear()
+            work()
+            step, reset = (np.subtract(outside.seconds[call], own) for call, own in inside.seconds.items())
+            share = (step.sum() + reset.sum()) / sum(map(sum, inside.seconds.values()))
+            return 1e6 * step.mean(), 1e3 * reset.mean(), 100 * share
 
         return sample
 
@@ -220,18 +234,17 @@ def wrapper(args):
     samplers = {
         "highway-fast": added(gym.make("highway-fast-v0"), None, np.random.default_rng(0).integers(5, size=100))
     }
-    for points in (100, 100_000):
+    for points in (100, 3000, 100_000):
         source = Waypoints(wave(points), lambda env: env.unwrapped.xy)
-        samplers[f"`Waypoints`, {points:,} points"] = added(Cruise(), source, [0] * 3000)
+        samplers[f"`Waypoints`, 3 km in {points:,} points"] = added(Cruise(), source, [0] * 3000)
     rows = []
     for name, samples in side_by_side(samplers).items():
-        micros, shares = zip(*samples, strict=True)
-        rows.append([name, spread(micros), spread(shares) + "%" if name == "highway-fast" else ""])
+        step, reset, share = map(spread, zip(*samples, strict=True))
+        rows.append([name, step, reset, share if name == "highway-fast" else ""])
     work = stepping(VectorRouteReward(gym.make_vec("routegym/Drive-v0", 1024)))
-    rows.append(
-        ["`VectorRouteReward` and `Drive-v0`, per env of 1,024", spread([1e6 / rate(work) for _ in range(5)]), ""]
-    )
-    table(["`RouteReward` on", "µs added to a step, resets included", "of the env's own time"], rows)
+    whole = spread([1e6 / rate(work) for _ in range(5)])
+    rows.append(["`VectorRouteReward`, per env of 1,024, with `Drive-v0` and resets", whole, "", ""])
+    table(["`RouteReward` on", "µs added to a step", "ms added to a reset", "% added in all"], rows)
 
 
 def start(args):

@@ -1,22 +1,29 @@
-"""The training results of docs/training.md, over three seeds. All of it takes about 25 minutes on two cores.
+"""The training results of docs/training.md, over three seeds. All of it takes about 45 minutes on two cores.
 
 python benchmarks/training.py [--out FOLDER] [SECTION...]     # finished runs in FOLDER are not repeated
 """
 
 import argparse
+import itertools
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from timing import DATA, ROOT, figure, python, table
 
+from routegym import checks
+
 SEEDS = (0, 1, 2)
-REWARDS = [
-    ("route", "route reward", "#2a9d67"),
-    ("goal", "goal bonus alone", "#d1495b"),
-    ("endings", "goal bonus and failure penalty", "#edae49"),
-]
+REWARDS = {"route": ("route reward", "#2a9d67"), "goal": ("goal bonus alone", "#d1495b")}
+_SMALL = "--envs 64 --epochs 4 "
+SETTINGS = {
+    "short horizon": _SMALL + "--horizon 32 --minibatch 512 --learning-rate 1.5e-3 --discount 0.95 --gae-lambda 0.9",
+    "long horizon": _SMALL + "--horizon 64 --minibatch 1024 --learning-rate 1e-3",
+    "the defaults": "",
+}
+SHAPING_STEPS = 3_000_000
 
 
 def run(folder, script, *options):
@@ -47,25 +54,45 @@ def defaults(out):
     for seed in SEEDS:
         report, curve = ppo(out, "default", seed)
         early = [point["success_rate"] for point in curve if point["seconds"] <= 60] or [0]
-        rows.append([seed, f"{report['seconds']:.0f}", figure(report["steps"]), f"{early[-1]:.1%}", *outcomes(report)])
-    table(["seed", "seconds", "steps", "goal at one minute", *OUTCOMES], rows)
+        policy = out / f"default-{seed}" / "policy.safetensors"
+        tested, _ = ppo(out, "tested", seed, "--load", policy, "--test-size", 4200)
+        rows.append([seed, f"{report['seconds']:.0f}", f"{early[-1]:.1%}", f"{report['success_rate']:.1%}"])
+        rows[-1] += outcomes(tested)
+    table(["seed", "seconds", "goal at one minute, of 700", "goal, of 700", *OUTCOMES], rows)
 
 
 def shaping(out):
-    axes, rows = Figure(figsize=(7, 3.6), layout="constrained").subplots(), []
-    for seed in SEEDS:
-        rows.append([seed])
-        for reward, label, colour in REWARDS:
-            _, curve = ppo(out, reward, seed, "--reward", reward, "--steps", 6_000_000, "--generated", 1400)
-            steps, rates = ([point[key] for point in curve] for key in ("steps", "success_rate"))
-            axes.plot([step / 1e6 for step in steps], rates, color=colour, label=None if seed else label)
-            reached = [step for step, rate in zip(steps, rates, strict=True) if rate >= 0.6]
-            rows[-1].append(figure(reached[0]) if reached else f"over {figure(steps[-1])} (best {max(rates):.0%})")
-    axes.axhline(0.6, color="grey", lw=1, ls=":")
-    axes.set(xlabel="million env steps", ylabel="success rate on unseen scenarios", ylim=(-0.02, 1))
-    axes.legend()
-    axes.figure.savefig(out / "shaping.png")
-    table(["seed", *(f"steps to 60%, {label}" for _, label, _ in REWARDS)], rows)
+    """Both rewards under each of the settings, so that each can be judged at those that suit it."""
+
+    def curve(case):
+        settings, reward, seed = case
+        options = f"{SETTINGS[settings]} --steps {SHAPING_STEPS} --minutes 60 --generated 700 --cpu-devices 1"
+        points = ppo(out, f"{reward}-{settings.replace(' ', '-')}", seed, "--reward", reward, *options.split())[1]
+        return [point["steps"] for point in points], [point["success_rate"] for point in points]
+
+    cases = list(itertools.product(SETTINGS, REWARDS, SEEDS))
+    with ThreadPoolExecutor(checks.cores()) as threads:  # only steps are compared, so runs can share the machine
+        curves = dict(zip(cases, threads.map(curve, cases), strict=True))
+    plots, rows = (
+        Figure(figsize=(10, 3.3), layout="constrained").subplots(1, len(SETTINGS), sharex=True, sharey=True),
+        [],
+    )
+    for settings, axes in zip(SETTINGS, plots, strict=True):
+        rows.append([settings])
+        for reward, (label, colour) in REWARDS.items():
+            reached = []
+            for seed in SEEDS:
+                steps, rates = curves[settings, reward, seed]
+                axes.plot(steps, rates, color=colour, label=None if seed else label)
+                firsts = (figure(step) for step, rate in zip(steps, rates, strict=True) if rate >= 0.6)
+                reached.append(next(firsts, f"over {figure(SHAPING_STEPS)}"))
+            rows[-1].append(", ".join(reached))
+        axes.axhline(0.6, color="grey", lw=1, ls=":")
+        axes.set(title=settings, xlabel="env steps", xscale="log", ylim=(-0.02, 1))
+    plots[0].set(ylabel="success rate on unseen scenarios")
+    plots[-1].legend(loc="upper left")
+    plots[0].figure.savefig(out / "shaping.png")
+    table(["settings", *(f"steps to 60%, {label}" for label, _ in REWARDS.values())], rows)
 
 
 def real(out):

@@ -15,7 +15,7 @@ from routegym.wrappers import Outcome
 from routegym.wrappers.trace import Trace
 
 GRASS, ROAD, MARKING, INK = "#e4eadc", "#4d525b", "#868c96", "#1d2127"
-ON_ROUTE, OFF_ROUTE, GOAL, SDC, OTHER, TRACK = ("#3ecf8e", "#ff6b6b", "#ffd43b", "#3b9dff", "#e9ecef", "#a5d0ff")
+ON_ROUTE, OFF_ROUTE, GOAL, SDC, OTHER, TRACK = "#3ecf8e", "#ff6b6b", "#ffd43b", "#3b9dff", "#e9ecef", "#a5d0ff"
 _LEGEND = {"car": SDC, "traffic": OTHER, "on route": ON_ROUTE, "off route": OFF_ROUTE, "goal": GOAL}
 _FRAME_SIZE, _OVERVIEW_SIZE, _INSET, _BAR = (640, 416), (960, 640), 112, 24
 _PIXELS_PER_M = 6.0

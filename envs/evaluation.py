@@ -100,7 +100,7 @@ def evaluate(
     """
     if not callable(policy) and policy not in POLICIES:
         raise ValueError(f"policy must be a function or one of {', '.join(POLICIES)}, not {policy!r}")
-    config, rng = (RewardConfig.from_settings(settings), np.random.default_rng(checks.whole_number("seed", seed)))
+    config, rng = RewardConfig.from_settings(settings), np.random.default_rng(checks.whole_number("seed", seed))
     checks.whole_number("record", record)
     scenarios = scenario_set(scenarios)
     count = min(checks.whole_number("batch_size", batch_size, minimum=1), len(scenarios))
@@ -130,7 +130,7 @@ def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, re
     batch.start(np.resize(places, batch.count))
     scenarios = [batch.scenario(env) for env in range(batch.count)]
     traces = [Trace(batch.state(env)) for env in range(min(record - len(result.recorded), len(places)))]
-    running, total, last = (np.arange(batch.count) < len(places), np.zeros(batch.count), batch.rows[:PUBLIC].copy())
+    running, total, last = np.arange(batch.count) < len(places), np.zeros(batch.count), batch.rows[:PUBLIC].copy()
     lengths = np.array([len(scenario.log) for scenario in scenarios])
     logs, begins = np.concat([scenario.log for scenario in scenarios]), np.cumsum(lengths) - lengths
     while running.any():

@@ -37,7 +37,7 @@ def build_grid(counts: np.ndarray, a: np.ndarray, b: np.ndarray, radius: np.ndar
     shape = (np.floor((middle + half) / cell) - low + 1).astype(int)
     part, place = ranges(shape[:, 0] * shape[:, 1])
     column, row = np.divmod(place, shape[:, 1][part])
-    x, y, segment = ((low[:, 0][part] + column + 0.5) * cell, (low[:, 1][part] + row + 0.5) * cell, segment[part])
+    x, y, segment = (low[:, 0][part] + column + 0.5) * cell, (low[:, 1][part] + row + 0.5) * cell, segment[part]
     _, squared = project(x - a[:, 0][segment], y - a[:, 1][segment], step[:, 0][segment], step[:, 1][segment])
     near = squared <= (radius[segment] + cell * 0.5**0.5) ** 2
     segment, owner = segment[near], np.repeat(np.arange(len(counts)), counts)[segment[near]]

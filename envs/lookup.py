@@ -60,7 +60,7 @@ class Lookup(NamedTuple):
             inputs = paths, segments, x, y, cursor, radius
             _, found = sweep(visit, (jnp.full_like(index, 2**31 - 1), index), inputs, rounds)
             lost = anywhere[:, None]
-            index, low, high = (jnp.where(lost, found, index), jnp.where(lost, 0, low), jnp.where(lost, segments, high))
+            index, low, high = jnp.where(lost, found, index), jnp.where(lost, 0, low), jnp.where(lost, segments, high)
 
         x0, y0, dx, dy = self._segment(paths, index)
         share, squared = project(x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1))

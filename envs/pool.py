@@ -58,7 +58,7 @@ class Pool:
             self._resident = list(scenarios)
             self.on_host = Simulator.holding(ScenarioSet(self._resident), config, max_step)
             return
-        self._layout, self._resident = (Layout.of(scenarios, config, max_step), [scenarios[0]] * (2 * self.size))
+        self._layout, self._resident = Layout.of(scenarios, config, max_step), [scenarios[0]] * (2 * self.size)
         sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
         largest = np.unique([column.argmax() for column in scenarios.summary()[3:]])
         sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample

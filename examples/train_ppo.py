@@ -39,11 +39,7 @@ from routegym.wrappers.observation import LOOKAHEAD_M
 
 STARTED = time.monotonic()
 TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
-REWARDS = {
-    "route": {},
-    "endings": {"progress_weight": 0},  # the goal bonus and the failure penalty
-    "goal": {"progress_weight": 0, "failure_penalty": 0},
-}
+REWARDS = {"route": {}, "goal": {"progress_weight": 0, "failure_penalty": 0}}
 
 
 def option(default, text, **keywords):
@@ -56,21 +52,22 @@ class Args:
     scenarios: str = option("", "a file, folder or pack to train on too; some recordings are held out to test")
     test_share: float = option(0.2, "of those recordings to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
-    generated: int = option(2450, "generated training scenarios")
+    generated: int = option(8400, "generated training scenarios")
+    first: int = option(700, "of those are generated at once; the rest follow when training is a fifth done")
     test_size: int = option(700, "the most scenarios to test on")
-    reward: str = option("route", "the route reward, or a part of it for comparison", choices=tuple(REWARDS))
+    reward: str = option("route", "the route reward, or its goal bonus alone", choices=tuple(REWARDS))
     steps: int = option(16_000_000, "env steps to train for")
     minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
     envs: int = option(512, "envs in all, shared between the devices")
     horizon: int = option(64, "steps of each env between updates")
     epochs: int = option(2, "passes over each batch")
     minibatch: int = option(4096, "samples to a gradient step")
-    learning_rate: float = option(3e-3, "annealed to 0")
+    learning_rate: float = option(4e-3, "annealed to 0")
     discount: float = option(0.0, "of future reward; 0 means 0.996, or 0.99 with --scenarios, whose drives are short")
     gae_lambda: float = option(0.95, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
     value_weight: float = option(5.0, "weight of the critic's error")
-    entropy: float = option(0.002, "weight of the entropy bonus")
+    entropy: float = option(0.004, "weight of the entropy bonus")
     cpu_devices: int = option(2, "devices to split the CPU into, where there is no accelerator")
     coordinator: str = option("", "host:port of process 0, to train in several processes")
     processes: int = option(1, "how many processes train")
@@ -216,8 +213,15 @@ def remeshed(tree, mesh, spec):
     return jax.tree.map(one, tree)
 
 
-def train(args, agent, scenarios, test):
-    """Returns the trained agent and its learning curve. Each process drives its own share of the scenarios."""
+def start(args, scenarios, local, key):
+    """A pool of this process's share of the scenarios, and its envs' first states and observations."""
+    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **REWARDS[args.reward])
+    first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
+    return pool, *jax.device_put(first, NamedSharding(local, P("envs")))
+
+
+def train(args, agent, stages, test):
+    """Returns the trained agent and its learning curve. `stages` gives one or two training sets in turn."""
     local, whole = Mesh(jax.local_devices(), "envs"), Mesh(jax.devices(), "envs")
     split, shared = P("envs"), P()
     weights, shapes = eqx.partition(agent, eqx.is_array)
@@ -238,26 +242,21 @@ def train(args, agent, scenarios, test):
         key = jax.random.fold_in(jax.random.key(args.seed), number)
         return improve(args, eqx.combine(weights, shapes), optimizer_state, batch, done, key)
 
-    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **REWARDS[args.reward])
-    simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
     key = jax.random.fold_in(jax.random.key(args.seed + 1), args.process)
-    first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
-    state, observation = jax.device_put(first, NamedSharding(local, split))
-    start = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
-    weights, optimizer_state = remeshed(start, whole, shared)
-
-    began, done, steps, number, curve, test_at, refresh_at = None, 0.0, 0, 0, [], 200_000, 0
-    with tqdm(
-        total=100, unit="%", disable=args.json or args.process > 0, bar_format="{l_bar}{bar}| {elapsed}{postfix}"
-    ) as bar:
+    initial = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
+    weights, optimizer_state = remeshed(initial, whole, shared)
+    began, done, steps, number, curve, test_at = None, 0.0, 0, 0, [], 8 * args.envs * args.horizon
+    quiet = args.json or args.process > 0
+    with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
+            if (number == 0 or done >= 0.2) and (scenarios := next(stages, None)):
+                pool, state, observation = start(args, scenarios, local, key)
+                simulator, refresh_at = jax.device_put(pool.simulator, NamedSharding(local, shared)), steps
             if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
                 simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
                 refresh_at = steps + 2000 * pool.size * args.processes
-            own_weights = remeshed(weights, local, shared)
-            state, observation, batch = rollout(
-                own_weights, simulator, state, observation, jax.random.fold_in(key, number)
-            )
+            own_weights, own_key = remeshed(weights, local, shared), jax.random.fold_in(key, number)
+            state, observation, batch = rollout(own_weights, simulator, state, observation, own_key)
             number, steps, now = number + 1, steps + args.envs * args.horizon, time.monotonic()
             began = began if number > 2 else now  # after compiling
             late = (now - began) / max(STARTED + 60 * args.minutes - began, 1e-3)
@@ -267,10 +266,8 @@ def train(args, agent, scenarios, test):
             done = float(done)
             bar.update(min(100 * done, 100) - bar.n)
             if steps >= test_at or done >= 1:
-                agent, test_at = (
-                    eqx.combine(jax.tree.map(np.asarray, weights), shapes),
-                    min(1.25 * steps, steps + 5e6),
-                )
+                agent = eqx.combine(jax.tree.map(np.asarray, weights), shapes)
+                test_at = min(1.25 * steps, steps + 5e6)
                 if args.process == 0:
                     success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
@@ -295,20 +292,32 @@ def loaded(agent, path):
     return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent), seed
 
 
-def scenario_sets(args):
-    """The sets to train and to test on."""
-    generated = generate(args.generated, args.seed) if args.generated and not args.load else None
+def split_scenarios(args):
+    """The real scenarios to train on, if any, and the set to test on."""
     if not args.scenarios:
-        return generated, generate(args.test_size, TEST_SEED)
+        return None, generate(args.test_size, TEST_SEED)
     real = load(args.scenarios, args.ego)
     for reason, count in Counter(reason for _, reason in real.skipped).most_common(5):
         print(f"{args.scenarios}: skipped {count}: {reason!r}", file=sys.stderr)
     real, test = (real, real) if args.load and args.test_share == 1 else real.split(args.test_share, args.seed)
-    test = test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
-    if generated is None:
-        return real, test
-    # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
-    return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated, test
+    return real, test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
+
+
+def training_sets(args, real):
+    """A set to start on at once, then the whole one: it takes a while to generate, but the first is soon overfitted."""
+
+    def mixed(generated):
+        # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
+        return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated
+
+    if not args.generated:
+        yield real
+        return
+    generated = generate(min(args.generated, args.first), args.seed)
+    yield mixed(generated) if real else generated
+    if args.generated > args.first:
+        generated += generate(args.generated - args.first, TEST_SEED + 1 + args.seed)
+        yield mixed(generated) if real else generated
 
 
 def main(args):
@@ -320,27 +329,23 @@ def main(args):
             args.coordinator or None, args.processes, args.process, coordinator_bind_address=args.coordinator or None
         )
     samples, devices = args.envs * args.horizon, jax.device_count()
-    if (
-        min(args.envs, args.minibatch, samples) < 1
-        or args.envs % devices
-        or args.minibatch % devices
-        or samples % args.minibatch
-    ):
+    uneven = args.envs % devices or args.minibatch % devices
+    if min(args.envs, args.minibatch, samples) < 1 or uneven or samples % args.minibatch:
         raise ValueError(
-            f"--envs and --minibatch must be multiples of {devices} devices; --minibatch must divide envs x horizon"
+            f"--envs and --minibatch must be multiples of {devices} devices, and --minibatch must divide envs x horizon"
         )
-    if not (args.generated or args.scenarios) or not 0 <= args.seed < TEST_SEED or min(args.steps, args.test_size) < 1:
-        raise ValueError(
-            "needs --generated or --scenarios, --steps and --test-size above 0, and --seed from 0 to 2**31 - 1"
-        )
+    if not (args.generated or args.scenarios) or min(args.steps, args.first, args.test_size) < 1:
+        raise ValueError("needs --generated or --scenarios, and --steps, --first and --test-size above 0")
+    if not 0 <= args.seed < TEST_SEED:
+        raise ValueError("--seed must be from 0 to 2**31 - 1")
     out, agent, curve = Path(args.out), Agent(jax.random.key(args.seed)), []
     if args.load:  # with another seed, the test set would hold scenarios that it was trained on
         agent, seed = loaded(agent, args.load)
         args = dataclasses.replace(args, seed=seed)
     out.mkdir(parents=True, exist_ok=True)
-    scenarios, test = scenario_sets(args)
+    real, test = split_scenarios(args)
     if not args.load:
-        agent, curve = train(args, agent, scenarios, test)
+        agent, curve = train(args, agent, training_sets(args, real), test)
         if args.process > 0:
             return
         safetensors.numpy.save_file(named_weights(agent), out / "policy.safetensors", {"seed": str(args.seed)})

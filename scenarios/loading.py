@@ -58,8 +58,11 @@ def check_ego(ego: str) -> None:
         raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
 
 
-def files_in(path: str | os.PathLike[str]) -> tuple[list[Path], list[Skipped]]:
-    """`path` if it is a file, or the scenario files under it in order; and the packs that were passed over."""
+def files_in(path: str | os.PathLike[str], but: Path | None = None) -> tuple[list[Path], list[Skipped]]:
+    """`path` if it is a file, or the scenario files under it in order; and the packs that were passed over.
+
+    A folder's files leave out the pack `but`.
+    """
     root = Path(path).expanduser()
     if not os.fspath(path) or not root.exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
@@ -74,6 +77,7 @@ def files_in(path: str | os.PathLike[str]) -> tuple[list[Path], list[Skipped]]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         wanted = (name for name in names if _reader_name(name) or name.endswith(pack.SUFFIX))
         files += [Path(folder, name) for name in sorted(wanted) if not name.startswith(".")]
+    files = [file for file in files if file.suffix != pack.SUFFIX or file.resolve() != but]
     if not files:
         raise ValueError(f"{path}: the folder holds no scenario file ({_KINDS})")
     # A pack among source files was probably made from them, and would bring every scenario twice.

@@ -103,7 +103,7 @@ def crossroads(rng: np.random.Generator) -> Layout:
 
 def roundabout(rng: np.random.Generator) -> Layout:
     """A ring with three or four arms."""
-    road, radius, count = (Layout(rng.uniform(3.6, 4.2), rng.uniform(8, 11)), rng.uniform(15, 22), rng.integers(3, 5))
+    road, radius, count = Layout(rng.uniform(3.6, 4.2), rng.uniform(8, 11)), rng.uniform(15, 22), rng.integers(3, 5)
     angles = (np.arange(count) + rng.uniform(-0.05, 0.05, count)) * 2 * np.pi / count
     mouth = 9 / radius  # the angle from an arm to where its entry and exit meet the ring
 
@@ -116,7 +116,7 @@ def roundabout(rng: np.random.Generator) -> Layout:
     entries, exits = [], []
     for arm, angle in enumerate(angles):
         middle = _ray(angle, radius + 10, radius + rng.uniform(50, 65))
-        inward, outward = (road.lane(offset(middle, road.width / 2)[::-1]), road.lane(offset(middle, -road.width / 2)))
+        inward, outward = road.lane(offset(middle, road.width / 2)[::-1]), road.lane(offset(middle, -road.width / 2))
         entries.append((inward, road.connect(inward, onward[arm])))
         exits.append((road.connect(onward[arm - 1], outward), outward))
     for arm in range(count):

@@ -60,10 +60,10 @@ def _items(sources: Iterable[Any], target: Path, ego: str, workers: int) -> Iter
             continue
         found: dict[Path, Path] = {}
         for path in group:
-            listed, passed_over = files_in(path)
             # The pack that is being written again is the old result, not a source, unless it is named as one.
-            found |= {file.resolve(): file for file in listed if file == Path(path) or file.resolve() != target}
-            yield from (item for item in passed_over if Path(item.source).resolve() != target)
+            listed, passed_over = files_in(path, but=target)
+            found |= {file.resolve(): file for file in listed}
+            yield from passed_over
         files = list(found.values())
         results = progress_bar(_in_order(files, ego, workers), total=len(files), desc="packing", unit="file")
         for file, items in zip(files, results, strict=True):

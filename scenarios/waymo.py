@@ -48,7 +48,7 @@ def _scenario_class() -> Any:
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, field, written in map(str.split, fields.split(",")):
-            kind, label = (written.strip("[]"), kinds.LABEL_REPEATED if "[" in written else kinds.LABEL_OPTIONAL)
+            kind, label = written.strip("[]"), kinds.LABEL_REPEATED if "[" in written else kinds.LABEL_OPTIONAL
             of_type = (
                 {"type": "TYPE_MESSAGE", "type_name": f".routegym.{kind}"}
                 if kind in _MESSAGES

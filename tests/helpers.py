@@ -83,7 +83,7 @@ class Run:
             self.infos.append(info)
             if self.terminated or self.truncated:
                 break
-        self.total, self.outcome, self.progress = (sum(self.rewards), Outcome(info["outcome"]), info["route_progress"])
+        self.total, self.outcome, self.progress = sum(self.rewards), Outcome(info["outcome"]), info["route_progress"]
         self.paid = np.array([info["reward_terms"]["progress"] for info in self.infos])
 
 

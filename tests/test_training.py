@@ -12,7 +12,7 @@ PPO = ROOT / "examples" / "train_ppo.py"
 
 def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_path):
     options = "--json", "--test-size", 28, "--out", tmp_path
-    trained = json.loads(python(PPO, *options, "--generated", 140, "--steps", 1_000_000))
+    trained = json.loads(python(PPO, *options, "--generated", 140, "--first", 70, "--steps", 1_000_000))
     assert trained["success_rate"] > 0.2  # a random policy reaches no goal
     assert {file.name for file in tmp_path.iterdir()} == {"policy.safetensors", "curve.json", "curve.png", "agent.gif"}
     assert json.loads(python(PPO, *options, "--load", tmp_path / "policy.safetensors"))["rates"] == trained["rates"]

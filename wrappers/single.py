@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,9 @@ class SingleRoute:
         self.table, self.start, self.goal = table, table.start.tolist(), table.goal.tolist()
         self._paths = list(zip(table.base.tolist(), table.first.tolist(), table.last.tolist(), strict=True))
         self._last_arcs, self._keys = table.tips[2].tolist(), table.keys.tolist()
-        self._window, self._segments = [(0, 0)] * len(self._paths), [[]] * len(self._paths)  # type: list[Any], list[Any]
+        self._kept: list[tuple[int, int, list[list[float]]]] = [(0, 0, [])] * len(
+            self._paths
+        )  # each path's last window
 
     def ends(self, cursor: Array, radius: float) -> Array | None:
         for last, arc in zip(self._last_arcs, cursor, strict=True):
@@ -39,9 +40,9 @@ class SingleRoute:
                 lost = np.True_ if anywhere else None
                 found = self.table.closest(np.float64(x), np.float64(y), np.array(cursor), np.float64(radius), lost)
                 return Feet(*[tuple(field.tolist()) for field in found])
-            if self._window[path] != (first, end):
-                self._window[path], self._segments[path] = (first, end), self.table.segments[:, first:end].T.tolist()
-            _, squared, arc, side = min([foot(x, y, segment, window, tie) for segment in self._segments[path]])
+            if self._kept[path][:2] != (first, end):
+                self._kept[path] = first, end, self.table.segments[:, first:end].T.tolist()
+            _, squared, arc, side = min([foot(x, y, segment, window, tie) for segment in self._kept[path][2]])
             feet.append((distance := math.sqrt(squared), arc, math.copysign(distance, side)))
         return Feet(*zip(*feet, strict=True))
 
