@@ -53,6 +53,23 @@ def test_the_vector_reward_equals_one_wrapper_on_each_env(mode, settings):
     assert seen == {0, 3, 4, 5, 6}
 
 
+def test_a_sub_envs_new_route_leaves_the_others_alone():
+    rng, lengths = np.random.default_rng(0), np.zeros(3)
+
+    def routes(_):  # of ever-changing length, point count and lane count
+        drawn = rng.uniform(20, 60, 3)
+        lengths[fresh] = drawn[fresh]
+        return [[along([(0, y), (x, y)], rng.uniform(0.3, 9)) for y in range(rng.integers(1, 5))] for x in drawn]
+
+    envs, fresh = VectorRouteReward(puppets(AutoresetMode.DISABLED), Waypoints(routes, positions)), np.ones(3, bool)
+    xy = envs.reset()[0]
+    for _ in range(100):
+        xy, _, terminated, truncated, info = envs.step(xy + np.array([1.0, 0]))
+        np.testing.assert_allclose(info["route_progress"], xy[:, 0] / lengths)
+        if (fresh := terminated | truncated | (rng.random(3) < 0.2)).any():
+            xy = envs.reset(options={"reset_mask": fresh.copy()})[0]
+
+
 def test_a_function_that_gives_a_batched_state_is_a_source():
     paths = Paths.from_polylines(ROUTES[:1])
     envs = VectorRouteReward(puppets(), lambda envs: SimulatorState.from_positions(positions(envs), ROUTES[0], paths))

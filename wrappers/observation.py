@@ -65,8 +65,8 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        route, xy = self._reward.route.table, np.array(self._reward.xy)
-        fix = track(route, np.array(self._reward.memory.cursor), xy, xy, MAX_DISTANCE_M)
+        route, xy = self._reward.route, self._reward.xy
+        fix = track(route, self._reward.memory.cursor, xy, xy, MAX_DISTANCE_M)
         x, y = route.points(fix.path, fix.arc + np.array([0, 1.0]))
         self._yaw = np.arctan2(y[1] - y[0], x[1] - x[0])
         return self._observe(observation, fix), info
@@ -85,6 +85,6 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not np.isfinite(yaw):
             raise ValueError(f"the car's heading is not finite: {yaw}")
         x, y = np.array(self._reward.xy)
-        blocks = route_features(self._reward.route.table, Fix(*map(np.asarray, fix)), x, y, np.cos(yaw), np.sin(yaw))
+        blocks = route_features(self._reward.route, Fix(*map(np.asarray, fix)), x, y, np.cos(yaw), np.sin(yaw))
         own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}
         return {**own, "route": np.concat(blocks).clip(-BOUND, BOUND).astype(np.float32)}

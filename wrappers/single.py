@@ -48,3 +48,6 @@ class SingleRoute:
 
     def to_off_route(self, x: float, y: float, needed: bool) -> float:
         return float(self.table.to_off_route(np.float64(x), np.float64(y), np.True_)) if needed else math.inf
+
+    def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
+        return self.table.points(path, arc)

@@ -106,8 +106,9 @@ class RouteTable(NamedTuple):
         """Unbatched routes as one batch, with as much room again for `put`."""
         shape, room = (len(tables), max(len(t.start) for t in tables)), 2 * sum(len(t.keys) for t in tables)
         base, start, goal = np.zeros((3, *shape))
-        places = *np.zeros((2, *shape), int), *np.zeros((2, len(tables), 1), int)
-        batch = cls(np.zeros((6, room)), np.full(room, np.inf), base, *places, start, goal, np.zeros((3, *shape)))  # type: ignore[call-arg]
+        (first, last), (off_first, off_last) = np.zeros((2, *shape), int), np.zeros((2, len(tables), 1), int)
+        segments, keys, tips = np.zeros((6, room)), np.full(room, np.inf), np.zeros((3, *shape))
+        batch = cls(segments, keys, base, first, last, off_first, off_last, start, goal, tips)
         for row, table in enumerate(tables):
             batch.put(row, table)
         return batch

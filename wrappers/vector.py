@@ -106,7 +106,7 @@ class VectorRouteReward(gym.vector.VectorWrapper):
                 routes[i], cursors[i] = RouteTable.begin(state, self.reward_config, self._xy[i])
             except ValueError as error:
                 raise ValueError(f"env {i}: {error}") from None
-        if not (self._routes and all(self._route.put(i, routes[i]) for i in indices)):
+        if not (self._routes and all(self._route.put(i, routes[i]) for i in indices.tolist())):
             self._route = RouteTable.stack(routes)
         self._routes = routes
         paths, old = self._route.start.shape[1], self._memory.cursor
