@@ -85,6 +85,6 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not np.isfinite(yaw):
             raise ValueError(f"the car's heading is not finite: {yaw}")
         x, y = np.array(self._reward.xy)
-        blocks = route_features(self._reward.route, Fix(*map(np.asarray, fix)), x, y, np.cos(yaw), np.sin(yaw))
+        blocks = route_features(self._reward.route.table, Fix(*map(np.asarray, fix)), x, y, np.cos(yaw), np.sin(yaw))
         own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}
         return {**own, "route": np.concat(blocks).clip(-BOUND, BOUND).astype(np.float32)}

@@ -19,9 +19,8 @@ class SingleRoute:
         self.table, self.start, self.goal = table, table.start.tolist(), table.goal.tolist()
         self._paths = list(zip(table.base.tolist(), table.first.tolist(), table.last.tolist(), strict=True))
         self._last_arcs, self._keys = table.tips[2].tolist(), table.keys.tolist()
-        self._kept: list[tuple[int, int, list[list[float]]]] = [(0, 0, [])] * len(
-            self._paths
-        )  # each path's last window
+        # Each path's last window: its first and end segment, and their columns.
+        self._kept: list[tuple[int, int, list[list[float]]]] = [(0, 0, [])] * len(self._paths)
 
     def ends(self, cursor: Array, radius: float) -> Array | None:
         for last, arc in zip(self._last_arcs, cursor, strict=True):
