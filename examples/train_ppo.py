@@ -320,24 +320,33 @@ def training_sets(args, real):
         yield mixed(generated) if real else generated
 
 
+def check(args):
+    counts = "first", "test_size", "steps", "envs", "horizon", "epochs", "minibatch", "cpu_devices", "processes"
+    limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(("discount", "gae_lambda", "test_share"), (0, 1))
+    limits |= {"seed": (0, TEST_SEED - 1), "generated": (0 if args.scenarios else 1, np.inf)}
+    for name, (low, high) in (limits | {"process": (0, args.processes - 1)}).items():
+        if not low <= getattr(args, name) <= high:
+            raise ValueError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {getattr(args, name)}")
+    if args.processes > 1 and not args.coordinator:
+        raise ValueError("--processes needs --coordinator")
+    if args.load and not Path(args.load).is_file():
+        raise ValueError(f"--load must be a file, such as runs/ppo/policy.safetensors, not {args.load}")
+
+
 def main(args):
+    check(args)
+    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        jax.config.update("jax_num_cpu_devices", args.cpu_devices)
     args = dataclasses.replace(args, discount=args.discount or (0.99 if args.scenarios else 0.996))
-    if args.process > 0 or args.processes > 1:
+    if args.processes > 1:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
         jax.distributed.initialize(
-            args.coordinator or None, args.processes, args.process, coordinator_bind_address=args.coordinator or None
+            args.coordinator, args.processes, args.process, coordinator_bind_address=args.coordinator
         )
-    samples, devices = args.envs * args.horizon, jax.device_count()
-    uneven = args.envs % devices or args.minibatch % devices
-    if min(args.envs, args.minibatch, samples) < 1 or uneven or samples % args.minibatch:
-        raise ValueError(
-            f"--envs and --minibatch must be multiples of {devices} devices, and --minibatch must divide envs x horizon"
-        )
-    if not (args.generated or args.scenarios) or min(args.steps, args.first, args.test_size) < 1:
-        raise ValueError("needs --generated or --scenarios, and --steps, --first and --test-size above 0")
-    if not 0 <= args.seed < TEST_SEED:
-        raise ValueError("--seed must be from 0 to 2**31 - 1")
+    devices = jax.device_count()
+    if args.envs % devices or args.minibatch % devices or args.envs * args.horizon % args.minibatch:
+        raise ValueError(f"--minibatch must divide envs x horizon, and it and --envs be multiples of {devices} devices")
     out, agent, curve = Path(args.out), Agent(jax.random.key(args.seed)), []
     if args.load:  # with another seed, the test set would hold scenarios that it was trained on
         agent, seed = loaded(agent, args.load)
@@ -348,7 +357,7 @@ def main(args):
         agent, curve = train(args, agent, training_sets(args, real), test)
         if args.process > 0:
             return
-        safetensors.numpy.save_file(named_weights(agent), out / "policy.safetensors", {"seed": str(args.seed)})
+        (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent), {"seed": str(args.seed)}))
         (out / "curve.json").write_text(json.dumps(curve))
         axes = Figure(layout="constrained").subplots()
         axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
@@ -370,10 +379,7 @@ if __name__ == "__main__":
     for field in dataclasses.fields(Args):
         kind = {"action": "store_true"} if field.type is bool else {"type": field.type}
         parser.add_argument("--" + field.name.replace("_", "-"), default=field.default, **kind, **field.metadata)
-    arguments = Args(**vars(parser.parse_args()))
-    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
-        jax.config.update("jax_num_cpu_devices", arguments.cpu_devices)
     try:
-        main(arguments)
+        main(Args(**vars(parser.parse_args())))
     except (ValueError, OSError) as error:
         sys.exit(f"train_ppo.py: error: {error}")

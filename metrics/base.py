@@ -44,9 +44,10 @@ class RouteMetric(AbstractMetric):
             return self._compute_in_halves(state)
         state = state.map_fields(lambda array, _: xp.asarray(array))
         # Whatever an invalid position holds must reach neither a value nor a gradient.
+        known, logged = state.valid & xp.isfinite(state.xy).all(-1), state.log_valid & xp.isfinite(state.log_xy).all(-1)
+        xy = xp.broadcast_to(xp.where(known[..., None], state.xy, 0), (*shape, 2))
         state = state._replace(
-            xy=xp.broadcast_to(xp.where(state.valid[..., None], state.xy, 0), (*shape, 2)),
-            log_xy=xp.where(state.log_valid[..., None], state.log_xy, 0),
+            xy=xy, valid=known, log_xy=xp.where(logged[..., None], state.log_xy, 0), log_valid=logged
         )
         value, valid = self._measure(state, cast(Paths, state.sdc_paths))
         return MetricResult(value[()], valid[()])

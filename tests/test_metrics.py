@@ -147,6 +147,15 @@ def test_invalid_positions_are_ignored():
     assert both(state_at((np.nan, 9), valid=False)) == ((0, False), (0, False))
 
 
+@pytest.mark.parametrize("run", [both, jax.jit(both)], ids=["numpy", "jit"])
+def test_a_position_that_is_not_finite_is_not_valid(run):
+    state = state_at(XY[:3], log=[*LOG, (0, 0)])
+    state.xy[1:, 0], state.log_xy[-1] = (np.nan, np.inf), np.nan
+    progress, off_route = run(state)
+    assert progress.value.tolist() == [0.5, 0, 0]
+    assert progress.valid.tolist() == off_route.valid.tolist() == [True, False, False]
+
+
 def test_without_an_on_route_path_the_off_route_distance_is_given_but_not_valid():
     assert both(state_at((30, 4), on=[])) == ((0, False), (4, False))
     state = state_at((30, 4))
