@@ -63,11 +63,11 @@ class Args:
     epochs: int = option(2, "passes over each batch")
     minibatch: int = option(4096, "samples to a gradient step")
     learning_rate: float = option(4e-3, "annealed to 0")
-    discount: float = option(0.0, "of future reward; 0 means 0.996, or 0.99 with --scenarios, whose drives are short")
-    gae_lambda: float = option(0.95, "of the advantage estimate")
+    discount: float = option(0.0, "of future reward; 0 means 0.995, or 0.99 with --scenarios, whose drives are short")
+    gae_lambda: float = option(0.97, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
     value_weight: float = option(5.0, "weight of the critic's error")
-    entropy: float = option(0.004, "weight of the entropy bonus")
+    entropy: float = option(0.002, "weight of the entropy bonus")
     cpu_devices: int = option(2, "devices to split the CPU into, where there is no accelerator")
     coordinator: str = option("", "host:port of process 0, to train in several processes")
     processes: int = option(1, "how many processes train")
@@ -246,7 +246,7 @@ def train(args, agent, stages, test):
     initial = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
     weights, optimizer_state = remeshed(initial, whole, shared)
     began, done, steps, number, curve, test_at = None, 0.0, 0, 0, [], 8 * args.envs * args.horizon
-    quiet = args.json or args.process > 0
+    quiet, averaged = args.json or args.process > 0, jax.device_get(weights)
     with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
             if (number == 0 or done >= 0.2) and (scenarios := next(stages, None)):
@@ -264,9 +264,11 @@ def train(args, agent, stages, test):
             batch, share = remeshed((batch, jax.device_put(share, NamedSharding(local, split))), whole, split)
             weights, optimizer_state, done = update(weights, optimizer_state, batch, share, number)
             done = float(done)
+            # An average over about the last eighth of training drives more steadily than the newest weights.
+            averaged = optax.incremental_update(jax.device_get(weights), averaged, min(8 / number, 1))
             bar.update(min(100 * done, 100) - bar.n)
             if steps >= test_at or done >= 1:
-                agent = eqx.combine(jax.tree.map(np.asarray, weights), shapes)
+                agent = eqx.combine(averaged, shapes)
                 test_at = min(1.25 * steps, steps + 5e6)
                 if args.process == 0:
                     success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
@@ -337,7 +339,7 @@ def main(args):
     check(args)
     if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", args.cpu_devices)
-    args = dataclasses.replace(args, discount=args.discount or (0.99 if args.scenarios else 0.996))
+    args = dataclasses.replace(args, discount=args.discount or (0.99 if args.scenarios else 0.995))
     if args.processes > 1:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
