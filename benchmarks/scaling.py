@@ -40,7 +40,7 @@ if __name__ == "__main__" and sys.argv[1:]:
     work = stepping(gym.make_vec("routegym/RouteDrive-v0", sizes["envs"], scenarios=winding_road(sizes)))
     print(json.dumps([spread([1e9 / rate(work) for _ in range(5)]), round(peak_mb())]))
 elif __name__ == "__main__":
-    cases = {"none: " + ", ".join(f"{size:,} {name}" for name, size in USUAL.items()): USUAL}
-    cases |= {f"{10 * size:,} {name}": USUAL | {name: 10 * size} for name, size in USUAL.items()}
+    cases = {", ".join(f"{name} {size:,}" for name, size in USUAL.items()): USUAL}
+    cases |= {f"{name} {10 * size:,}": USUAL | {name: 10 * size} for name, size in USUAL.items()}
     rows = [[name, *json.loads(python(__file__, json.dumps(sizes)))] for name, sizes in cases.items()]
-    table(["ten times the usual", "ns for each env's step", "peak MB"], rows)
+    table(["the usual sizes, then each times ten", "ns for each env's step", "peak MB"], rows)

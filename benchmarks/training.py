@@ -10,10 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 from timing import DATA, ROOT, figure, python, table
 
-from routegym import checks
+from routegym import checks, evaluate
+from routegym.scenarios import generate, load
 
 SEEDS = (0, 1, 2)
 REWARDS = {"route": ("route reward", "#2a9d67"), "goal": ("goal bonus alone", "#d1495b")}
@@ -47,18 +49,22 @@ def outcomes(report):
 
 
 OUTCOMES = ["test scenarios", "goal", "collision", "time limit", "off road or route"]
+BASELINES = {"goal, `follow`": "follow", "goal, coasting": lambda observation: np.zeros((len(observation), 2))}
+
+
+def baselines(scenarios):
+    return [f"{evaluate(policy, scenarios).success_rate:.1%}" for policy in BASELINES.values()]
 
 
 def defaults(out):
-    rows = []
+    rows, others = [], baselines(generate(4200, 2**31))  # the example's test seed
     for seed in SEEDS:
         report, curve = ppo(out, "default", seed)
         early = [point["success_rate"] for point in curve if point["seconds"] <= 60] or [0]
         policy = out / f"default-{seed}" / "policy.safetensors"
         tested, _ = ppo(out, "tested", seed, "--load", policy, "--test-size", 4200)
-        rows.append([seed, f"{report['seconds']:.0f}", f"{early[-1]:.1%}", f"{report['success_rate']:.1%}"])
-        rows[-1] += outcomes(tested)
-    table(["seed", "seconds", "goal at one minute, of 700", "goal, of 700", *OUTCOMES], rows)
+        rows.append([seed, f"{report['seconds']:.0f}", f"{early[-1]:.1%}", *outcomes(tested), *others])
+    table(["seed", "seconds", "goal at 60 s", *OUTCOMES, *BASELINES], rows)
 
 
 def shaping(out):
@@ -96,8 +102,11 @@ def shaping(out):
 
 
 def real(out):
-    reports = [ppo(out, "real", seed, "--scenarios", DATA / "commonroad", "--steps", 8_000_000)[0] for seed in SEEDS]
-    table(["seed", *OUTCOMES], [[seed, *outcomes(report)] for seed, report in zip(SEEDS, reports, strict=True)])
+    rows, scenarios = [], load(DATA / "commonroad", "recorded")
+    for seed in SEEDS:
+        report, _ = ppo(out, "real", seed, "--scenarios", DATA / "commonroad", "--steps", 8_000_000)
+        rows.append([seed, *outcomes(report), *baselines(scenarios.split(0.2, seed)[1])])
+    table(["seed", *OUTCOMES, *BASELINES], rows)
 
 
 def sb3(out):

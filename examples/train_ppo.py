@@ -1,4 +1,4 @@
-"""PPO on the pure JAX simulator. With its defaults it learns to drive in under five minutes on two cores.
+"""PPO on the pure JAX simulator. With its defaults it learns to drive in a few minutes on two cores.
 
     python examples/train_ppo.py                                   # writes runs/ppo/
     python examples/train_ppo.py --scenarios scenes.pack           # real scenarios in the mix
@@ -10,6 +10,7 @@ Needs the `train` extra. docs/training.md explains the options, and running on s
 import argparse
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import sys
@@ -23,7 +24,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import safetensors
 import safetensors.numpy
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding
@@ -51,7 +51,7 @@ class Args:
     seed: int = option(0, "for the network, the generated training set and the split")
     scenarios: str = option("", "a file, folder or pack to train on too; some recordings are held out to test")
     test_share: float = option(0.2, "of those recordings to hold out; with --load, 1 tests on all")
-    ego: str = option("recorded", "which vehicles of those files to drive", choices=("default", "recorded"))
+    ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
     generated: int = option(8400, "generated training scenarios")
     first: int = option(700, "of those are generated at once; the rest follow when training is a fifth done")
     test_size: int = option(700, "the most scenarios to test on")
@@ -72,8 +72,8 @@ class Args:
     coordinator: str = option("", "host:port of process 0, to train in several processes")
     processes: int = option(1, "how many processes train")
     process: int = option(0, "which of them this is")
-    load: str = option("", "only evaluate this saved policy")
-    out: str = option("runs/ppo", "folder for the policy, the learning curve and a GIF")
+    load: str = option("", "only evaluate this saved policy, on generated scenarios or those of --scenarios")
+    out: str = option("", "folder for the results; by default runs/ppo, then runs/ppo-2 and so on, or that of --load")
     json: bool = option(False, "print only the final evaluation, as JSON")
 
 
@@ -221,7 +221,7 @@ def start(args, scenarios, local, key):
 
 
 def train(args, agent, stages, test):
-    """Returns the trained agent and its learning curve. `stages` gives one or two training sets in turn."""
+    """Returns the agent, its learning curve and the recordings it saw. `stages` gives growing training sets."""
     local, whole = Mesh(jax.local_devices(), "envs"), Mesh(jax.devices(), "envs")
     split, shared = P("envs"), P()
     weights, shapes = eqx.partition(agent, eqx.is_array)
@@ -250,7 +250,7 @@ def train(args, agent, stages, test):
     with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
             if (number == 0 or done >= 0.2) and (scenarios := next(stages, None)):
-                pool, state, observation = start(args, scenarios, local, key)
+                (pool, state, observation), trained_on = start(args, scenarios, local, key), recordings(scenarios)
                 simulator, refresh_at = jax.device_put(pool.simulator, NamedSharding(local, shared)), steps
             if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
                 simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
@@ -274,7 +274,7 @@ def train(args, agent, stages, test):
                     success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
                     bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
-    return agent, curve
+    return agent, curve, trained_on
 
 
 def named_weights(agent):
@@ -283,32 +283,54 @@ def named_weights(agent):
 
 
 def loaded(agent, path):
-    """The saved agent, and the seed that split its scenarios."""
+    """The saved agent, and the recordings that it was trained on."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            saved, seed = {name: file.get_tensor(name) for name in file.keys()}, int(file.metadata()["seed"])  # noqa: SIM118
+        saved = safetensors.numpy.load_file(path)
+        trained_on = saved.pop("trained_on")
     except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
         raise ValueError(f"{path}: not a saved policy: {error}") from None
     if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in named_weights(agent).items()}:
         raise ValueError(f"{path}: holds the weights of a different network")
-    return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent), seed
+    return jax.tree.map_with_path(lambda at, leaf: saved.get(jax.tree_util.keystr(at), leaf), agent), trained_on
 
 
-def split_scenarios(args):
-    """The real scenarios to train on, if any, and the set to test on."""
+def save(agent, curve, trained_on, out):
+    (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | {"trained_on": trained_on}))
+    (out / "curve.json").write_text(json.dumps(curve))
+    axes = Figure(layout="constrained").subplots()
+    axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
+    axes.set(xlabel="million steps", ylabel="success rate on unseen scenarios", ylim=(0, 1))
+    axes.figure.savefig(out / "curve.png")
+
+
+def recordings(scenarios):
+    """A hash of each recording's name."""
+    return np.unique(scenarios.summary().recording)
+
+
+def without(scenarios, unwanted):
+    return scenarios[~np.isin(scenarios.summary().recording, unwanted)]
+
+
+def split_scenarios(args, trained_on):
+    """The real scenarios to train on, if any, and those held out."""
     if not args.scenarios:
         return None, generate(args.test_size, TEST_SEED)
     real = load(args.scenarios, args.ego)
     for reason, count in Counter(reason for _, reason in real.skipped).most_common(5):
         print(f"{args.scenarios}: skipped {count}: {reason!r}", file=sys.stderr)
-    real, test = (real, real) if args.load and args.test_share == 1 else real.split(args.test_share, args.seed)
-    return real, test[np.sort(np.random.default_rng(0).permutation(len(test))[: args.test_size])]
+    if not args.load:
+        return real.split(args.test_share, args.seed)
+    if not (unseen := real if args.test_share == 1 else without(real, trained_on)):
+        raise ValueError(f"{args.scenarios}: the policy was trained on all of it; --test-share 1 tests on it anyway")
+    return None, unseen
 
 
-def training_sets(args, real):
+def training_sets(args, real, held_out):
     """A set to start on at once, then the whole one: it takes a while to generate, but the first is soon overfitted."""
 
     def mixed(generated):
+        generated = without(generated, recordings(held_out))  # a pack may hold these same generated scenarios
         # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
         return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated
 
@@ -325,14 +347,26 @@ def training_sets(args, real):
 def check(args):
     counts = "first", "test_size", "steps", "envs", "horizon", "epochs", "minibatch", "cpu_devices", "processes"
     limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(("discount", "gae_lambda", "test_share"), (0, 1))
-    limits |= {"seed": (0, TEST_SEED - 1), "generated": (0 if args.scenarios else 1, np.inf)}
+    limits |= {"seed": (0, TEST_SEED - 1), "generated": (0, np.inf)}
     for name, (low, high) in (limits | {"process": (0, args.processes - 1)}).items():
         if not low <= getattr(args, name) <= high:
             raise ValueError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {getattr(args, name)}")
+    if not args.generated and not args.scenarios:
+        raise ValueError("--generated 0 needs --scenarios")
+    if args.envs * args.horizon % args.minibatch:
+        raise ValueError(f"--minibatch ({args.minibatch}) must divide --envs x --horizon ({args.envs * args.horizon})")
     if args.processes > 1 and not args.coordinator:
         raise ValueError("--processes needs --coordinator")
     if args.load and not Path(args.load).is_file():
         raise ValueError(f"--load must be a file, such as runs/ppo/policy.safetensors, not {args.load}")
+
+
+def folder(args):
+    """Where to write. Unless it is named, it is never over an earlier run's policy."""
+    if args.out or args.load:
+        return Path(args.out or Path(args.load).parent)
+    names = (Path("runs", f"ppo-{n}" if n > 1 else "ppo") for n in itertools.count(1))
+    return next(name for name in names if not (name / "policy.safetensors").exists())
 
 
 def main(args):
@@ -347,31 +381,29 @@ def main(args):
             args.coordinator, args.processes, args.process, coordinator_bind_address=args.coordinator
         )
     devices = jax.device_count()
-    if args.envs % devices or args.minibatch % devices or args.envs * args.horizon % args.minibatch:
-        raise ValueError(f"--minibatch must divide envs x horizon, and it and --envs be multiples of {devices} devices")
-    out, agent, curve = Path(args.out), Agent(jax.random.key(args.seed)), []
-    if args.load:  # with another seed, the test set would hold scenarios that it was trained on
-        agent, seed = loaded(agent, args.load)
-        args = dataclasses.replace(args, seed=seed)
-    out.mkdir(parents=True, exist_ok=True)
-    real, test = split_scenarios(args)
+    if args.envs % devices or args.minibatch % devices:
+        raise ValueError(f"--envs and --minibatch must be multiples of the number of devices, {devices}")
+    agent, trained_on, curve = Agent(jax.random.key(args.seed)), None, []
+    if args.load:
+        agent, trained_on = loaded(agent, args.load)
+    folder(args).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
+    real, held_out = split_scenarios(args, trained_on)
+    test = held_out[np.sort(np.random.default_rng(0).permutation(len(held_out))[: args.test_size])]
     if not args.load:
-        agent, curve = train(args, agent, training_sets(args, real), test)
+        agent, curve, trained_on = train(args, agent, training_sets(args, real, held_out), test)
         if args.process > 0:
             return
-        (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent), {"seed": str(args.seed)}))
-        (out / "curve.json").write_text(json.dumps(curve))
-        axes = Figure(layout="constrained").subplots()
-        axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
-        axes.set(xlabel="million steps", ylabel="success rate on unseen scenarios", ylim=(0, 1))
-        axes.figure.savefig(out / "curve.png")
+    (out := folder(args)).mkdir(exist_ok=True)  # another run may have taken the first meanwhile
+    if not args.load:
+        save(agent, curve, trained_on, out)
 
     result = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024, record=4)
-    result.save_picture(out / ("loaded.gif" if args.load else "agent.gif"))
+    result.save_picture(picture := out / ("loaded.gif" if args.load else "agent.gif"))
     rates = {outcome.name.lower(): rate._asdict() for outcome, rate in result.rates.items()}
     report = {"success_rate": result.success_rate, "episodes": len(result.episodes), "rates": rates}
     report |= {"steps": curve[-1]["steps"] if curve else 0, "seconds": time.monotonic() - STARTED}
-    print(json.dumps(report) if args.json else f"{result}\nwrote {out}{os.sep}")
+    text = f"{args.scenarios or 'generated scenarios'}, {result}\nwrote {picture if args.load else out}"
+    print(json.dumps(report) if args.json else text)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ python examples/train_sb3.py [--scenarios PATH] [--steps N] [--seed S] [--out FI
 """
 
 import argparse
+import itertools
 import json
 from pathlib import Path
 
@@ -20,9 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--scenarios", help="a file, folder or pack; some recordings are held out to test")
 parser.add_argument("--steps", type=int, default=3_000_000)
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument(
-    "--out", default="runs/sb3.zip", help="where to save the model; its observation scaling goes beside it"
-)
+parser.add_argument("--out", help="the model's file, with its observation scaling beside it; by default, new in runs/")
 parser.add_argument("--json", action="store_true", help="print only the final evaluation")
 args = parser.parse_args()
 
@@ -41,10 +40,12 @@ model = PPO(
     verbose=0 if args.json else 1,
     **settings,
 )
-model.learn(args.steps, log_interval=25).save(args.out)
-np.savez(Path(args.out).with_suffix(".scaling.npz"), mean=env.obs_rms.mean, variance=env.obs_rms.var)
+model.learn(args.steps, log_interval=25)
+out = Path(args.out or next(name for n in itertools.count(1) if not Path(name := f"runs/sb3-{n}.zip").exists()))
+model.save(out)
+np.savez(out.with_suffix(".scaling.npz"), mean=env.obs_rms.mean, variance=env.obs_rms.var)
 
 trained = routegym.evaluate(lambda seen: model.predict(env.normalize_obs(seen), deterministic=True)[0], test)
 random = routegym.evaluate("random", test)
 report = {"success_rate": trained.success_rate, "random_success_rate": random.success_rate, "episodes": len(test)}
-print(json.dumps(report) if args.json else f"trained: {trained}\nrandom:  {random}")
+print(json.dumps(report) if args.json else f"trained: {trained}\nrandom:  {random}\nwrote {out}")
