@@ -1,4 +1,4 @@
-"""The training results of docs/training.md, over three seeds. All of it takes about 25 minutes on two cores.
+"""The training results of docs/training.md, over three seeds. All of it takes about half an hour on two cores.
 
 python benchmarks/training.py [--out FOLDER] [SECTION...]     # finished runs in FOLDER are not repeated
 """
