@@ -4,12 +4,13 @@ python benchmarks/scaling.py
 """
 
 import dataclasses
+import functools
 import json
 import sys
 
 import gymnasium as gym
 import numpy as np
-from timing import peak_mb, python, rate, spread, stepping, table
+from timing import peak_mb, python, rate, side_by_side, spread, stepping, table
 
 from routegym.scenarios.build import scenarios_of
 from routegym.scenarios.lanes import Lane
@@ -38,9 +39,11 @@ def winding_road(sizes):
 if __name__ == "__main__" and sys.argv[1:]:
     sizes = json.loads(sys.argv[1])
     work = stepping(gym.make_vec("routegym/RouteDrive-v0", sizes["envs"], scenarios=winding_road(sizes)))
-    print(json.dumps([spread([1e9 / rate(work) for _ in range(5)]), round(peak_mb())]))
+    print(json.dumps([1e9 / rate(work, 2), round(peak_mb())]))
 elif __name__ == "__main__":
     cases = {", ".join(f"{name} {size:,}" for name, size in USUAL.items()): USUAL}
     cases |= {f"{name} {10 * size:,}": USUAL | {name: 10 * size} for name, size in USUAL.items()}
-    rows = [[name, *json.loads(python(__file__, json.dumps(sizes)))] for name, sizes in cases.items()]
+    runs = side_by_side({name: functools.partial(python, __file__, json.dumps(sizes)) for name, sizes in cases.items()})
+    results = {name: np.array([json.loads(run) for run in printed]).T for name, printed in runs.items()}
+    rows = [[name, spread(times), round(memory.max())] for name, (times, memory) in results.items()]
     table(["the usual sizes, then each times ten", "ns for each env's step", "peak MB"], rows)
