@@ -188,13 +188,14 @@ class Stopwatch(gym.Wrapper):
         self.seconds = {"step": [], "reset": []}
 
     def step(self, action):
-        began, result = time.perf_counter(), self.env.step(action)
-        self.seconds["step"].append(time.perf_counter() - began)
-        return result
+        return self._timed("step", self.env.step, action)
 
     def reset(self, **options):
-        began, result = time.perf_counter(), self.env.reset(**options)
-        self.seconds["reset"].append(time.perf_counter() - began)
+        return self._timed("reset", self.env.reset, **options)
+
+    def _timed(self, name, call, *arguments, **options):
+        began, result = time.perf_counter(), call(*arguments, **options)
+        self.seconds[name].append(time.perf_counter() - began)
         return result
 
 

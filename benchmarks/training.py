@@ -26,6 +26,7 @@ SETTINGS = {
     "the defaults": "",
 }
 SHAPING_STEPS = 3_000_000
+TEST_SIZE = 4200
 
 
 def run(folder, script, *options):
@@ -57,12 +58,12 @@ def baselines(scenarios):
 
 
 def defaults(out):
-    rows, others = [], baselines(generate(4200, 2**31))  # the example's test seed
+    rows, others = [], baselines(generate(TEST_SIZE, 2**31))  # the example's test seed
     for seed in SEEDS:
         report, curve = ppo(out, "default", seed)
         early = [point["success_rate"] for point in curve if point["seconds"] <= 60] or [0]
         policy = out / f"default-{seed}" / "policy.safetensors"
-        tested, _ = ppo(out, "tested", seed, "--load", policy, "--test-size", 4200)
+        tested, _ = ppo(out, "tested", seed, "--load", policy, "--test-size", TEST_SIZE)
         rows.append([seed, f"{report['seconds']:.0f}", f"{early[-1]:.1%}", *outcomes(tested), *others])
     table(["seed", "seconds", "goal at 60 s", *OUTCOMES, *BASELINES], rows)
 
@@ -79,10 +80,8 @@ def shaping(out):
     cases = list(itertools.product(SETTINGS, REWARDS, SEEDS))
     with ThreadPoolExecutor(checks.cores()) as threads:  # only steps are compared, so runs can share the machine
         curves = dict(zip(cases, threads.map(curve, cases), strict=True))
-    plots, rows = (
-        Figure(figsize=(10, 3.3), layout="constrained").subplots(1, len(SETTINGS), sharex=True, sharey=True),
-        [],
-    )
+    plots = Figure(figsize=(10, 3.3), layout="constrained").subplots(1, len(SETTINGS), sharex=True, sharey=True)
+    rows = []
     for settings, axes in zip(SETTINGS, plots, strict=True):
         rows.append([settings])
         for reward, (label, colour) in REWARDS.items():

@@ -330,6 +330,8 @@ def training_sets(args, real, held_out):
     """A set to start on at once, then the whole one: it takes a while to generate, but the first is soon overfitted."""
 
     def mixed(generated):
+        if not real:
+            return generated
         generated = without(generated, recordings(held_out))  # a pack may hold these same generated scenarios
         # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
         return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated
@@ -338,10 +340,10 @@ def training_sets(args, real, held_out):
         yield real
         return
     generated = generate(min(args.generated, args.first), args.seed)
-    yield mixed(generated) if real else generated
+    yield mixed(generated)
     if args.generated > args.first:
         generated += generate(args.generated - args.first, TEST_SEED + 1 + args.seed)
-        yield mixed(generated) if real else generated
+        yield mixed(generated)
 
 
 def check(args):
@@ -386,15 +388,14 @@ def main(args):
     agent, trained_on, curve = Agent(jax.random.key(args.seed)), None, []
     if args.load:
         agent, trained_on = loaded(agent, args.load)
-    folder(args).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
+    (out := folder(args)).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
     real, held_out = split_scenarios(args, trained_on)
     test = held_out[np.sort(np.random.default_rng(0).permutation(len(held_out))[: args.test_size])]
     if not args.load:
         agent, curve, trained_on = train(args, agent, training_sets(args, real, held_out), test)
         if args.process > 0:
             return
-    (out := folder(args)).mkdir(exist_ok=True)  # another run may have taken the first meanwhile
-    if not args.load:
+        (out := folder(args)).mkdir(exist_ok=True)  # another run may have taken the first meanwhile
         save(agent, curve, trained_on, out)
 
     result = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024, record=4)

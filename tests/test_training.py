@@ -2,6 +2,7 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from helpers import ROOT, python
 
 from routegym.scenarios import generate, write_pack
@@ -20,13 +21,14 @@ def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_
     assert json.loads(python(PPO, *options, "--load", out / "policy.safetensors"))["rates"] == trained["rates"]
 
 
-def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path):
+@pytest.mark.parametrize("mixed_in", [0, 28])
+def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, mixed_in):
     write_pack(generated := generate(28, seed=3), tmp_path / "a.pack")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    options = f"--json --generated 28 --steps 4096 --envs 32 --minibatch 256 --processes 2 --coordinator {address}"
-    options += " --test-share 0.25 --seed 3"  # so that it generates the very scenarios of the pack
+    options = f"--json --steps 4096 --envs 32 --minibatch 256 --processes 2 --coordinator {address}"
+    options += f" --generated {mixed_in} --test-share 0.25 --seed 3"  # any that it generates are those of the pack
     with ThreadPoolExecutor() as threads:
         first, second = threads.map(
             lambda i: python(PPO, *options.split(), "--scenarios", "a.pack", "--process", i, cwd=tmp_path), (0, 1)
