@@ -24,6 +24,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on use, so that a program that only wraps its own env does not import JAX.
     if name == "evaluate":
         return importlib.import_module("routegym.envs.evaluation").evaluate
-    if name in ("envs", "metrics", "scenarios", "wrappers"):
+    if name in ("envs", "metrics", "reward", "scenarios", "wrappers"):
         return importlib.import_module(f"routegym.{name}")
     raise AttributeError(f"module 'routegym' has no attribute {name!r}")

@@ -84,6 +84,7 @@ class SimulatorState(NamedTuple):
     yaw: Array | None = None  # (...)
     speed: Array | None = None  # (...)
     others: RoadUsers | None = None
+    in_goal: Array = True  # (...): false while the SDC is outside a goal region that it has to enter
 
     @classmethod
     def from_positions(
@@ -178,7 +179,7 @@ class SimulatorState(NamedTuple):
         return visit(self, _AXES)
 
 
-_AXES = SimulatorState(1, 0, 2, 1, Paths(2, 2, 2, 2, 1, 1), 1, 0, 0, 0, 0, 0, RoadUsers(2, 1, 2, 1))
+_AXES = SimulatorState(1, 0, 2, 1, Paths(2, 2, 2, 2, 1, 1), 1, 0, 0, 0, 0, 0, RoadUsers(2, 1, 2, 1), 0)
 
 
 def _positions(name: str, value: Any, ndim: int) -> Array:

@@ -9,11 +9,11 @@ import numpy as np
 from routegym.arrays import Array, padded_runs
 from routegym.envs.grid import CELL_M, build_grid
 from routegym.envs.ragged import laid_out
+from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario, ScenarioSet
 from routegym.scenarios.road import MAX_FLANK_M, OVERHANG_M
 from routegym.scenarios.scenario import LENGTH, PATH_SPACING_M, STEP, USER, VX, VY, WIDTH, YAW, Scene, X, Y
 from routegym.span import MAX_DISTANCE_M, reach
-from routegym.wrappers import RewardConfig
 
 CHUNK = 16  # pieces of road or of off-route path looked at in one go
 NEIGHBOURS = 8

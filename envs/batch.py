@@ -21,9 +21,9 @@ from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
 from routegym.envs.simulator import EnvState, Simulator, to_device
 from routegym.envs.vehicle import Pose, drive
+from routegym.reward.payment import Outcome, Progress
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
-from routegym.wrappers.reward import Outcome, Progress
 
 # The matrix's rows. CONTROL takes an action in its first two or, to replay a log, a whole pose.
 CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)

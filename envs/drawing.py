@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from routegym.geometry import directions, interpolate, to_frame
+from routegym.reward import Outcome
 from routegym.scenarios import Scenario
 from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
-from routegym.wrappers import Outcome
 from routegym.wrappers.trace import Trace
 
 GRASS, ROAD, MARKING, INK = "#e4eadc", "#4d525b", "#868c96", "#1d2127"

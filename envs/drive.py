@@ -9,9 +9,9 @@ from routegym.envs import drawing
 from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TERMS, state_in, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
+from routegym.reward import endings
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
-from routegym.wrappers.reward import endings
 from routegym.wrappers.route_reward import STEPPED_PAST_THE_END
 from routegym.wrappers.trace import Trace
 

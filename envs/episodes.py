@@ -10,8 +10,8 @@ from routegym.envs.batch import OFF_ROUTE, PLACE, PROGRESS, TERMS, Batch
 from routegym.envs.inputs import scenario_set
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
+from routegym.reward import Outcome, RewardConfig, reward_info
 from routegym.wrappers.observation import BOUND
-from routegym.wrappers.reward import Outcome, RewardConfig, reward_info
 
 METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
 _COLLISION, _OFF_ROAD = int(Outcome.COLLISION), int(Outcome.OFF_ROAD)

@@ -14,11 +14,11 @@ from routegym.envs.batch import OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Bat
 from routegym.envs.drivers import follow
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.pool import Pool
+from routegym.reward import Outcome, RewardConfig
 from routegym.scenarios import Scenario
 from routegym.scenarios.build import MAX_LOG_SPEED_M_S
 from routegym.scenarios.loading import progress_bar
 from routegym.scenarios.scenario import STEP_S
-from routegym.wrappers import Outcome, RewardConfig
 from routegym.wrappers.trace import Trace
 
 POLICIES = ("follow", "log", "random")

@@ -9,9 +9,9 @@ from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
 from routegym.envs.ragged import Runs, ranked, settled, sweep, take
 from routegym.geometry import project
+from routegym.reward.tracking import Feet, pass_cost
 from routegym.scenarios.road import flanks, on_piece
 from routegym.scenarios.scenario import PATH_SPACING_M
-from routegym.wrappers.tracking import Feet, pass_cost
 
 
 class Lookup(NamedTuple):

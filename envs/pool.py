@@ -10,8 +10,8 @@ from routegym.arrays import Array
 from routegym.envs.bank import Bank, Layout, aligned, build_part, check_goals
 from routegym.envs.inputs import scenario_set
 from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
+from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario, ScenarioSet
-from routegym.wrappers import RewardConfig
 
 DEFAULT_SIZE = 512
 _HEADROOM = 1.25  # over the first load's sizes, so that most later loads fit whole
@@ -60,7 +60,9 @@ class Pool:
             return
         self._layout, self._resident = Layout.of(scenarios, config, max_step), [scenarios[0]] * (2 * self.size)
         sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
-        largest = np.unique([column.argmax() for column in scenarios.summary()[3:]])
+        summary = scenarios.summary()
+        sizes = summary.traffic, summary.road, summary.route, summary.kerbs, summary.goal_edges
+        largest = np.unique([size.argmax() for size in sizes])
         sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample
         usual, most = (build_part(list(scenarios[rows]), self._layout) for rows in (sample, largest))
         self._room = (_HEADROOM * usual.sizes * self.size / len(sample) + 2 * most.sizes).astype(int)

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from routegym import checks
 from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TIMESTEP
 from routegym.envs.vector import RouteDriveVectorEnv
-from routegym.wrappers.reward import endings
+from routegym.reward import endings
 
 checks.extra("stable_baselines3", "sb3")
 from stable_baselines3.common.vec_env import VecEnv  # noqa: E402

@@ -18,11 +18,7 @@ from routegym.envs.observation import observe
 from routegym.envs.ragged import select, settled
 from routegym.envs.traffic import collision, neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
-from routegym.scenarios import ScenarioSet
-from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
-from routegym.span import MAX_DISTANCE_M
-from routegym.wrappers.observation import route_features
-from routegym.wrappers.reward import (
+from routegym.reward.payment import (
     Events,
     Progress,
     RewardConfig,
@@ -32,7 +28,11 @@ from routegym.wrappers.reward import (
     locate,
     route_reward,
 )
-from routegym.wrappers.tracking import track
+from routegym.reward.tracking import track
+from routegym.scenarios import ScenarioSet
+from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
+from routegym.span import MAX_DISTANCE_M
+from routegym.wrappers.observation import route_features
 
 MAX_STEP_M = MAX_SPEED_M_S * STEP_S
 

@@ -12,9 +12,9 @@ from routegym.envs import drawing
 from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
+from routegym.reward import Outcome, endings
 from routegym.state import SimulatorState
 from routegym.wrappers.infos import with_masks
-from routegym.wrappers.reward import Outcome, endings
 
 
 class DriveVectorEnv(gym.vector.VectorEnv):

@@ -120,7 +120,7 @@ class _Pack:
 
     def summaries(self) -> np.ndarray:
         with self._reading() as db:
-            rows = db.execute(f"SELECT {', '.join(Summary._fields)} FROM summaries ORDER BY id")
+            rows = db.execute(f"SELECT {', '.join(Summary._fields[:6])}, 0, 0, 0 FROM summaries ORDER BY id")
             return np.fromiter(rows, (np.int64, len(Summary._fields)), self._count)
 
     def __getitem__(self, index: int) -> Scenario:

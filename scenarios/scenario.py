@@ -1,6 +1,7 @@
 """A scenario: one driving task in a scene, whatever its source."""
 
-import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,12 @@ class Skipped(NamedTuple):
     reason: str
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+def _no_rows(*columns: int) -> Callable[[], np.ndarray]:
+    empty = np.empty((0, *columns), np.float32)
+    return lambda: empty
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Scene:
     """A road and its traffic, shared by the scenarios made from it. Coordinates are relative to `origin`."""
 
@@ -36,6 +42,12 @@ class Scene:
     origin: np.ndarray  # (2,) float64, in map coordinates
     road: np.ndarray  # (pieces, 6): x, y and half-width at both ends of each piece of lane
     traffic: np.ndarray  # (rows, 9): one row for each road user at each step, in order of step
+    place: str = ""  # the town or site, where the source names one
+    kerbs: np.ndarray = field(default_factory=_no_rows(4))  # x and y at both ends of each piece of road edge
+    # Heights, which only a scene with one road above another has.
+    road_z: np.ndarray = field(default_factory=_no_rows(2))  # (pieces, 2)
+    traffic_z: np.ndarray = field(default_factory=_no_rows())  # (rows,)
+    kerb_z: np.ndarray = field(default_factory=_no_rows())  # (kerbs,)
 
     @property
     def steps(self) -> int:
@@ -48,7 +60,7 @@ class Scene:
         return int(np.bincount(self.traffic[:, STEP].astype(int), minlength=1).max())
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scenario:
     """A start, a route and a goal in a scene. Arrays are float32, and relative to `origin`."""
 
@@ -62,6 +74,8 @@ class Scenario:
     on_route: tuple[np.ndarray, ...]  # polylines (n, 2), with points `PATH_SPACING_M` apart
     off_route: tuple[np.ndarray, ...]
     span: np.ndarray  # (on-route paths, 2): the arc lengths of the start and of the goal
+    goal_region: np.ndarray = field(default_factory=_no_rows(4))  # the edges of anticlockwise outlines to enter
+    route_z: np.ndarray = field(default_factory=_no_rows())  # the heights of all on-route points, end to end
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name}>"

@@ -20,6 +20,9 @@ class Summary(NamedTuple):
     traffic: np.ndarray  # rows of traffic
     road: np.ndarray  # metres of lane
     route: np.ndarray  # on-route points
+    kerbs: np.ndarray  # pieces of kerb
+    goal_edges: np.ndarray  # edges of the goal region
+    heights: np.ndarray  # 1 if the scene has heights
 
 
 def summarise(scenario: Scenario) -> tuple[int, ...]:
@@ -27,7 +30,8 @@ def summarise(scenario: Scenario) -> tuple[int, ...]:
     scene = scenario.scene
     name = int.from_bytes(hashlib.blake2b(scene.recording.encode(errors="replace"), digest_size=7).digest())
     road = int(np.hypot(*(scene.road[:, 3:5] - scene.road[:, :2]).T).sum())
-    return (name, len(scenario.on_route), scene.crowd, len(scene.traffic), road, sum(map(len, scenario.on_route)))
+    sizes = len(scenario.on_route), scene.crowd, len(scene.traffic), road, sum(map(len, scenario.on_route))
+    return (name, *sizes, len(scene.kerbs), len(scenario.goal_region), int(len(scene.road_z) > 0))
 
 
 class Store(Protocol):

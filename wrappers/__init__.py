@@ -1,12 +1,12 @@
 """The route reward, and the wrappers that give it to any Gymnasium environment."""
 
-from routegym.wrappers.highway import HighwaySource
+from routegym.reward import Outcome, RewardConfig
 from routegym.wrappers.observation import RouteObservation
 from routegym.wrappers.plotting import plot_episode
-from routegym.wrappers.reward import Outcome, RewardConfig
 from routegym.wrappers.route_reward import RouteReward
+from routegym.wrappers.sources.highway import HighwaySource
+from routegym.wrappers.sources.waypoints import Waypoints
 from routegym.wrappers.vector import VectorRouteReward
-from routegym.wrappers.waypoints import Waypoints
 
 __all__ = [
     "HighwaySource",

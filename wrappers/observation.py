@@ -7,9 +7,9 @@ import numpy as np
 
 from routegym.arrays import Array, namespace, pick
 from routegym.geometry import to_frame
+from routegym.reward.tracking import Fix, Route, track
 from routegym.span import MAX_DISTANCE_M
 from routegym.wrappers.route_reward import RouteReward
-from routegym.wrappers.tracking import Fix, Route, track
 
 LOOKAHEAD_M = np.array([0, 4, 8, 13, 20, 30, 45, 70], np.float32)
 POINT_SCALE_M = LOOKAHEAD_M + 5  # the farthest that each point can be from a car on route

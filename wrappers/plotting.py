@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.wrappers.reward import Outcome, RewardTerms
+from routegym.reward import Outcome, RewardTerms
 
 _MARGIN_M = 25.0
 

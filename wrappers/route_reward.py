@@ -5,12 +5,12 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from routegym.reward.payment import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
+from routegym.reward.single import SingleRoute
+from routegym.reward.table import RouteTable
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
 from routegym.wrappers.infos import with_reward_info
-from routegym.wrappers.reward import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
-from routegym.wrappers.single import SingleRoute
-from routegym.wrappers.table import RouteTable
 from routegym.wrappers.trace import Trace
 
 STEPPED_PAST_THE_END = "the episode has ended, and earns nothing more: call reset()"
@@ -73,19 +73,22 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         observation, env_reward, terminated, truncated, info = self.env.step(action)
         if trace.outcome:
             gym.logger.warn(STEPPED_PAST_THE_END)
-            added = reward_info(trace.steps[-1][3], trace.steps[-1][4], (0.0,) * 5, trace.outcome)
+            added = reward_info(
+                self.memory.frontier - self.memory.skipped, self.memory.off_route, (0.0,) * 5, trace.outcome
+            )
             return observation, 0.0, *endings(trace.outcome), with_reward_info(info, added)
         state = self._state = sources.read(self.source, self.env)
         config, before = self.reward_config, self.xy
         if state.valid:
             self.xy = sources.position(state, self._origin).tolist()
         kept = float(env_reward) if config.env_reward_weight else 0.0
-        events = Events(bool(state.collided), bool(state.off_road), bool(terminated), bool(truncated), kept)
+        flags = bool(state.collided), bool(state.off_road), bool(terminated), bool(truncated)
+        events = Events(*flags, reward=kept, in_goal=bool(state.in_goal))
         fix = self.fix = locate(config, self.route, self.memory, before, self.xy)
         memory, parts, outcome = route_reward(config, self.route, self.memory, fix, events)
         self.memory, trace.outcome = memory, outcome
         progress, off_route = float(memory.frontier - memory.skipped), float(memory.off_route)
         terms = tuple(map(float, parts))
-        trace.steps.append((*self.xy, np.nan if state.yaw is None else float(state.yaw), progress, off_route, *terms))
+        trace.add((*self.xy, np.nan if state.yaw is None else float(state.yaw), progress, off_route, *terms))
         info = with_reward_info(info, reward_info(progress, off_route, terms, outcome))
         return observation, sum(terms), *endings(outcome), info

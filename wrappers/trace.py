@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from routegym.reward import Outcome
 from routegym.state import SimulatorState
-from routegym.wrappers.reward import Outcome
 
 
 @dataclasses.dataclass
@@ -14,3 +14,7 @@ class Trace:
     steps: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
     """For each step: x, y, yaw (NaN if unknown), route progress, the off-route metric, and the `RewardTerms`."""
     outcome: int = Outcome.RUNNING
+
+    def add(self, step: tuple[float, ...]) -> None:
+        """Record one more step."""
+        self.steps.append(step)

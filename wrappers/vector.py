@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym.arrays import padded_runs
+from routegym.reward.payment import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
+from routegym.reward.table import RouteTable
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
 from routegym.wrappers.infos import overlay, with_masks, with_reward_info
-from routegym.wrappers.reward import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
-from routegym.wrappers.table import RouteTable
 
 _WRAP_EACH = "or wrap each sub-env in RouteReward"
 
@@ -73,7 +73,7 @@ class VectorRouteReward(gym.vector.VectorWrapper):
         self._xy = np.where(np.asarray(state.valid)[..., None], self._position(state), before)
         flags = (np.asarray(flag, bool) & ~fresh for flag in (state.collided, state.off_road, terminated, truncated))
         kept = np.where(~fresh & (config.env_reward_weight > 0), env_reward, 0.0)
-        events = Events._make((*flags, kept))
+        events = Events._make((*flags, kept, np.asarray(state.in_goal, bool)))
         fix = locate(config, self._route, self._memory, before.T, self._xy.T)
         self._memory, parts, outcome = route_reward(config, self._route, self._memory, fix, events)
         terms = np.where(fresh, 0.0, parts)

@@ -8,10 +8,10 @@ import numpy as np
 from routegym.arrays import Array, across, elementwise, padded_runs, pick
 from routegym.geometry import norm, project
 from routegym.metrics.route import PARKED_M
+from routegym.reward import RewardConfig
+from routegym.reward.tracking import Feet, pass_cost, track
 from routegym.span import route_span
 from routegym.state import SimulatorState
-from routegym.wrappers.reward import RewardConfig
-from routegym.wrappers.tracking import Feet, pass_cost, track
 
 _MIN_SPACING_M = 0.1  # closer points are thinned out, which bounds the segments within reach
 ONE_PASS_M = 20.0  # a search radius so short that no road laps itself within it

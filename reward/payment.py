@@ -10,7 +10,7 @@ import numpy as np
 from routegym import checks
 from routegym.arrays import Array, across, elementwise, pick
 from routegym.metrics import OffRouteMetric, ProgressionMetric
-from routegym.wrappers.tracking import Fix, Route, track
+from routegym.reward.tracking import Fix, Route, track
 
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
 
@@ -95,6 +95,7 @@ class Events(NamedTuple):
     terminated: Array
     truncated: Array
     reward: Array
+    in_goal: Array = True  # see `SimulatorState`
 
 
 class RewardTerms(NamedTuple):
@@ -126,7 +127,7 @@ def route_reward(
     share = xp.minimum(ProgressionMetric.share(fix.arc, start, goal), 1.0)
     reached = xp.where(on_route, xp.maximum(memory.frontier, share), memory.frontier)
     jumped = xp.where(memory.off_route > 0, reached - memory.frontier, 0.0)
-    arrived = on_route & (fix.arc >= goal - config.goal_tolerance)
+    arrived = on_route & (fix.arc >= goal - config.goal_tolerance) & events.in_goal
 
     strayed = arrived & (memory.skipped + jumped > MAX_SKIPPED_SHARE)
     if config.terminate_off_route:

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from routegym.state import SimulatorState
-from routegym.wrappers.highway import HighwaySource, is_highway_env
-from routegym.wrappers.waypoints import Waypoints
+from routegym.wrappers.sources.highway import HighwaySource, is_highway_env
+from routegym.wrappers.sources.waypoints import Waypoints
 
 Source = Callable[[Any], Any]
 """`source(env)` gives the env's state. A `reset(env)` method, if there is one, is called after each reset."""

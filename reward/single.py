@@ -6,8 +6,8 @@ from bisect import bisect_left
 import numpy as np
 
 from routegym.arrays import Array
-from routegym.wrappers.table import ONE_PASS_M, RouteTable, foot
-from routegym.wrappers.tracking import Feet
+from routegym.reward.table import ONE_PASS_M, RouteTable, foot
+from routegym.reward.tracking import Feet
 
 _FEW = 20  # segments; NumPy searches more than this faster
 
