@@ -40,6 +40,25 @@ def boxes_overlap(
     )
 
 
+def box_meets_segment(x: Array, y: Array, cos: Array, sin: Array, size: tuple[Array, Array], segment: Array) -> Array:
+    """Whether a box at (x, y), heading (cos, sin), meets a segment that is given as x, y, dx and dy."""
+    x0, y0, dx, dy = segment
+    ahead, left = to_frame(x0 + dx / 2 - x, y0 + dy / 2 - y, cos, sin)
+    (dx, dy), (length, width) = to_frame(dx, dy, cos, sin), size
+    return (
+        (2 * abs(ahead) <= length + abs(dx))
+        & (2 * abs(left) <= width + abs(dy))
+        & (2 * abs(ahead * dy - left * dx) <= length * abs(dy) + width * abs(dx))
+    )
+
+
+def winding(x: Array, y: Array, segment: Array) -> Array:
+    """What a segment (x, y, dx, dy) adds to the number of times that its outline goes anticlockwise round (x, y)."""
+    x0, y0, dx, dy = segment
+    upwards = 1 * (y0 + dy > y) - 1 * (y0 > y)
+    return upwards * (upwards * (dx * (y - y0) - dy * (x - x0)) > 0)
+
+
 def norm(vectors: np.ndarray) -> np.ndarray:
     """The lengths of (..., 2) vectors."""
     return np.hypot(vectors[..., 0], vectors[..., 1])

@@ -9,6 +9,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,38 +17,55 @@ from jax import lax
 from routegym import checks
 from routegym.arrays import Array
 from routegym.envs import cpu
-from routegym.envs.bank import NEIGHBOURS
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
 from routegym.envs.simulator import EnvState, Simulator, to_device
 from routegym.envs.vehicle import Pose, drive
-from routegym.reward.payment import Outcome, Progress
+from routegym.reward.payment import Outcome
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
 
 # The matrix's rows. CONTROL takes an action in its first two or, to replay a log, a whole pose.
 CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)
-REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, _FRONTIER, _SKIPPED, PUBLIC = range(13, 22)
+REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, CONTACT, IN_GOAL, PUBLIC = range(13, 22)
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
+
+
+def _private(state: EnvState) -> EnvState:
+    """The fields of a state that have no public row. They follow those rows, in their own order."""
+    return state._replace(scenario=None, timestep=None, outcome=None, pose=None, in_goal=None)  # type: ignore[arg-type]
+
+
+def _private_shapes(simulator: Simulator) -> EnvState:
+    return _private(jax.eval_shape(Simulator.first_state, simulator, np.zeros(1, np.int32)))
+
+
+def _unpacked(simulator: Simulator, rows: Array) -> EnvState:
+    shapes, structure = jax.tree.flatten(_private_shapes(simulator))
+    blocks = jnp.split(rows[PUBLIC:], np.cumsum([shape.size for shape in shapes[:-1]]))
+    fields = [b.T.reshape(-1, *shape.shape[1:]).astype(shape.dtype) for b, shape in zip(blocks, shapes, strict=True)]
+    whole = rows.astype(jnp.int32)
+    return jax.tree.unflatten(structure, fields)._replace(
+        scenario=whole[PLACE],
+        timestep=whole[TIMESTEP],
+        outcome=whole[OUTCOME],
+        pose=Pose(*rows[POSE]),
+        in_goal=rows[IN_GOAL] > 0,
+    )
 
 
 def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
     """Move each running episode, and start each other one anew in the scenario at its `PLACE`."""
     simulator, replay = Simulator.tree_unflatten(static[0], arrays), static[1]
-    layout = simulator.layout
-    whole = rows.astype(jnp.int32)
-    cursor, paid = (rows[PUBLIC + NEIGHBOURS + i * layout.paths :][: layout.paths].T for i in (0, 1))
-    progress = Progress(paid, rows[_FRONTIER], rows[_SKIPPED], rows[OFF_ROUTE])
-    touching = whole[PUBLIC : PUBLIC + NEIGHBOURS].T
-    state = EnvState(whole[PLACE], whole[TIMESTEP], whole[OUTCOME], Pose(*rows[POSE]), cursor, touching, progress)
+    state = _unpacked(simulator, rows)
     running, state = simulator.restarted(state, state.scenario)
     pose = Pose(*rows[CONTROL]) if replay else drive(state.pose, rows[:2].T)
     state, step = simulator.advance(state, pose, running)
     results = step.reward, step.route_progress, step.off_route_distance, state.outcome
-    scalars = *state.pose, *step.reward_terms, *results, *state[:2], *state.progress[1:3]
-    blocks = (rows[CONTROL], *(s[None] for s in scalars), state.touching.T, state.cursor.T, state.progress.cursor.T)
-    return jnp.concat([block.astype(jnp.float32) for block in blocks]), step.observation
+    public = *state.pose, *step.reward_terms, *results, state.scenario, state.timestep, step.contact, state.in_goal
+    blocks = [field.reshape(rows.shape[1], -1).T for field in (*public, *jax.tree.leaves(_private(state)))]
+    return jnp.concat([block.astype(jnp.float32) for block in (rows[CONTROL], *blocks)]), step.observation
 
 
 @functools.cache
@@ -104,7 +122,10 @@ class Batch:
         self.rows, self.observation = self._run(self.rows)
 
     def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.zeros((PUBLIC + NEIGHBOURS + 2 * self.pool.on_host.layout.paths, self.count), np.float32)
+        if not len(self.rows):
+            private = sum(shape.size for shape in jax.tree.leaves(_private_shapes(self.pool.on_host)))
+            self._height = PUBLIC + private
+        rows = np.zeros((self._height, self.count), np.float32)
         rows[PLACE], rows[OUTCOME] = places, Outcome.ENV_ENDED
         return self._run(rows)
 
@@ -152,7 +173,8 @@ def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
     pose, timestep, outcome = row[POSE], int(row[TIMESTEP]), int(row[OUTCOME])
     log = scenario.log[:, :2].astype(np.float64), np.ones(len(scenario.log), bool)
     now = timestep, outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, pose[2], pose[3]
-    return SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep))
+    state = SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now)
+    return state._replace(others=scenario.others(timestep), in_goal=bool(row[IN_GOAL]))
 
 
 @functools.lru_cache(maxsize=512)

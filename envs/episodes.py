@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.envs.batch import OFF_ROUTE, PLACE, PROGRESS, TERMS, Batch
+from routegym.envs.batch import CONTACT, OFF_ROUTE, PLACE, PROGRESS, TERMS, Batch
 from routegym.envs.inputs import scenario_set
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
@@ -117,6 +117,7 @@ class Episodes:
     def info(self, rows: Any, outcome: Any, scenario: Any) -> dict[str, Any]:
         """The info of one env or of all, from their rows of the batch."""
         info = {"scenario": scenario, "collided": outcome == _COLLISION, "off_road": outcome == _OFF_ROAD}
+        info["contact"] = rows[CONTACT] > 0
         if self.config is not None:
             info.update(reward_info(rows[PROGRESS], rows[OFF_ROUTE], rows[TERMS], outcome))
         return info

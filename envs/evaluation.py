@@ -10,7 +10,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
+from routegym.envs.batch import CONTACT, OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
 from routegym.envs.drivers import follow
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.pool import Pool
@@ -33,6 +33,7 @@ class Episode(NamedTuple):
     reward: float  # the episode's return
     route_progress: float
     outcome: Outcome
+    contact: bool  # whether the SDC ever touched a road user, whoever was to blame
 
 
 class Rate(NamedTuple):
@@ -133,6 +134,7 @@ def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, re
     running, total, last = np.arange(batch.count) < len(places), np.zeros(batch.count), batch.rows[:PUBLIC].copy()
     lengths = np.array([len(scenario.log) for scenario in scenarios])
     logs, begins = np.concat([scenario.log for scenario in scenarios]), np.cumsum(lengths) - lengths
+    touched = last[CONTACT] > 0
     while running.any():
         if policy is None:
             batch.step(logs[begins + np.minimum(batch.rows[TIMESTEP].astype(int) + 1, lengths - 1)])
@@ -140,6 +142,7 @@ def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, re
             batch.step(checked_actions(policy(batch.observation), (batch.count, 2)))
         last[:, running] = batch.rows[:PUBLIC, running]
         total += running * last[REWARD]
+        touched |= last[CONTACT] > 0
         for env, trace in enumerate(traces):
             if running[env]:
                 trace.steps.append(trace_step(last[:, env].tolist()))
@@ -148,6 +151,7 @@ def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, re
         running &= ~ended
         yield int(ended.sum())
     result.recorded.extend(zip(scenarios, traces, strict=False))
-    for scenario, row, reward in zip(scenarios[: len(places)], last.T.tolist(), total.tolist(), strict=False):
+    ends = zip(scenarios[: len(places)], last.T.tolist(), total.tolist(), touched.tolist(), strict=False)
+    for scenario, row, reward, contact in ends:
         outcome = Outcome(int(row[OUTCOME]))
-        result.episodes.append(Episode(scenario.name, int(row[TIMESTEP]), reward, row[PROGRESS], outcome))
+        result.episodes.append(Episode(scenario.name, int(row[TIMESTEP]), reward, row[PROGRESS], outcome, contact))

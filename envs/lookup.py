@@ -8,10 +8,11 @@ from routegym.arrays import Array, least, pick
 from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
 from routegym.envs.ragged import Runs, ranked, settled, sweep, take
-from routegym.geometry import project
+from routegym.geometry import project, winding
 from routegym.reward.tracking import Feet, pass_cost
-from routegym.scenarios.road import flanks, on_piece
-from routegym.scenarios.scenario import PATH_SPACING_M
+from routegym.scenarios.goals import passes_edge
+from routegym.scenarios.road import flanks, on_kerb, on_piece
+from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M
 
 
 class Lookup(NamedTuple):
@@ -100,31 +101,85 @@ class Lookup(NamedTuple):
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
         def visit(nearest: Array, inputs: Any, round_: Array) -> Array:
             x, y, bucket = inputs
-            (x0, y0, dx, dy), real = _chunk(self.bank.branches, 4, bucket, round_)
+            (x0, y0, dx, dy), real = _chunk(self.bank.segments, 4, bucket, round_)
             _, squared = project(x[:, None] - x0, y[:, None] - y0, dx, dy)
             return jnp.minimum(nearest, least(jnp.where(real, squared, jnp.inf)))
 
         places = self.places
         index = bucket_of(x, y, self.layout.branch_cell, places.branch_bucket, places.branch_mask)
         bucket = Runs.listed(self.bank.starts, index, 4)
-        rounds = jnp.where(needed, (bucket.length + CHUNK - 1) // CHUNK, 0)
+        rounds = jnp.where(needed, _chunks(bucket), 0)
         return jnp.sqrt(sweep(visit, jnp.full_like(x, jnp.inf), (x, y, bucket), rounds))
 
-    def off_road(self, x: Array, y: Array, cos: Array, sin: Array) -> Array:
-        """Whether either side of the car is off the road."""
+    def road_user(self, step: Array, index: Array) -> list[Array]:
+        """The fields of `Traffic` for the road users at `index` (envs, ...) among those of `step` (envs,)."""
+        fields = self.layout.traffic_fields
+        users = Runs.listed(self.bank.starts, step.reshape(-1, *[1] * (index.ndim - 1)), fields)
+        return users.at(self.bank.traffic, fields, index)
 
-        def visit(missing: Array, inputs: Any, round_: Array) -> Array:
-            sides, bucket = inputs
-            piece, real = _chunk(self.bank.road, 6, bucket, round_)
-            left, right = (on_piece(x[:, None], y[:, None], piece) & real for x, y in sides)
-            return missing & ~jnp.bitwise_or.reduce(left + 2 * right, axis=1)
+    def ground(self, x: Array, y: Array, cos: Array, sin: Array, z: Array) -> tuple[Array, Array]:
+        """Whether a car that was at height `z` is off the road, and the height of the road that it is on now."""
+        fields = 8 if self.layout.heights else 6
+
+        def visit(carry: Any, inputs: Any, round_: Array) -> Any:
+            (missing, climb), (sides, z, bucket) = carry, inputs
+            piece, real = _chunk(self.bank.road, fields, bucket, round_)
+            (left, share), (right, _) = (on_piece(x[:, None], y[:, None], piece[:6]) for x, y in sides)
+            if self.layout.heights:
+                rise = piece[6] + share * (piece[7] - piece[6]) - z[:, None]
+                real &= abs(rise) < LEVEL_M
+                rises = jnp.column_stack([climb, jnp.where(left & real, rise, LEVEL_M)])
+                climb = pick(rises, abs(rises).argmin(axis=1))
+            return missing & ~jnp.bitwise_or.reduce((left & real) + 2 * (right & real), axis=1), climb
 
         index = bucket_of(x, y, CELL_M, self.places.road_bucket, self.places.road_mask)
-        bucket = Runs.listed(self.bank.starts, index, 6)
-        inputs = flanks(x, y, cos, sin, self.values.width), bucket
-        missing = visit(jnp.full_like(index, 3), inputs, 0)
-        rounds = jnp.where(missing > 0, jnp.maximum(bucket.length - 1, 0) // CHUNK, 0)
-        return sweep(lambda missing, inputs, i: visit(missing, inputs, i + 1), missing, inputs, rounds) > 0
+        bucket = Runs.listed(self.bank.starts, index, fields)
+        inputs = flanks(x, y, cos, sin, self.values.width), z, bucket
+        first = visit((jnp.full_like(index, 3), jnp.full_like(z, LEVEL_M) if self.layout.heights else None), inputs, 0)
+        rounds = jnp.where(first[0] > 0, _chunks(bucket) - 1, 0)
+        missing, climb = sweep(lambda carry, inputs, i: visit(carry, inputs, i + 1), first, inputs, rounds)
+        if self.layout.heights:
+            z = z + jnp.where(climb < LEVEL_M, climb, 0)
+        return (missing > 0) | self._on_kerb(x, y, cos, sin, z), z
+
+    def _on_kerb(self, x: Array, y: Array, cos: Array, sin: Array, z: Array) -> Array:
+        if not self.layout.kerbs:
+            return False
+        fields = 5 if self.layout.heights else 4
+
+        def visit(found: Array, inputs: Any, round_: Array) -> Array:
+            car, z, bucket = inputs
+            kerb, real = _chunk(self.bank.segments, fields, bucket, round_)
+            if self.layout.heights:
+                real &= abs(kerb[4] - z[:, None]) < LEVEL_M
+            x, y, cos, sin, width = (field[:, None] for field in car)
+            return found | (on_kerb(x, y, cos, sin, width, kerb[:4]) & real).any(axis=1)
+
+        index = bucket_of(x, y, CELL_M, self.places.kerb_bucket, self.places.kerb_mask)
+        bucket = Runs.listed(self.bank.starts, index, fields)
+        inputs = (x, y, cos, sin, self.values.width), z, bucket
+        return sweep(visit, jnp.zeros_like(x, bool), inputs, _chunks(bucket))
+
+    def in_goal(self, before: tuple[Array, Array], now: tuple[Array, Array], needed: Array) -> Array:
+        """Whether a step between two positions touches the goal region, if the scenario has one."""
+        if not self.layout.goal_regions:
+            return jnp.ones_like(needed)
+
+        def visit(carry: Any, inputs: Any, round_: Array) -> Any:
+            (turns, touches), (positions, region) = carry, inputs
+            edge, real = _chunk(self.bank.segments, 4, region, round_)
+            x0, y0, x, y = (field[:, None] for field in positions)
+            turns += jnp.where(real, winding(x, y, edge), 0).sum(axis=1, dtype=turns.dtype)
+            return turns, touches | (passes_edge(x0, y0, x, y, edge) & real).any(axis=1)
+
+        region = Runs.listed(self.bank.starts, self.places.goal_region, 4)
+        nothing = jnp.zeros_like(region.length), jnp.zeros_like(needed)
+        turns, touches = sweep(visit, nothing, ((*before, *now), region), jnp.where(needed, _chunks(region), 0))
+        return (region.length == 0) | (needed & ((turns != 0) | touches))
+
+
+def _chunks(runs: Runs) -> Array:
+    return (runs.length + CHUNK - 1) // CHUNK
 
 
 def _chunk(flat: Array, fields: int, bucket: Runs, number: Array) -> tuple[list[Array], Array]:

@@ -12,11 +12,12 @@ import numpy as np
 
 from routegym.arrays import Array
 from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
+from routegym.envs.contact import Trail, judge
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
 from routegym.envs.observation import observe
 from routegym.envs.ragged import select, settled
-from routegym.envs.traffic import collision, neighbours
+from routegym.envs.traffic import neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
 from routegym.reward.payment import (
     Events,
@@ -45,7 +46,10 @@ class EnvState(NamedTuple):
     outcome: Array  # (...) int32: an `Outcome`
     pose: Pose
     cursor: Array  # (..., paths): where the observation follows each on-route path
-    touching: Array  # (..., 8) int32: the road users in contact with the SDC
+    touching: Array  # (..., 8) int32: the road users whose contact with the SDC has been judged
+    trail: Trail
+    z: Array  # (...): the height of the road under the SDC
+    in_goal: Array  # (...) bool: see `SimulatorState`
     progress: Progress
 
 
@@ -60,6 +64,7 @@ class TimeStep(NamedTuple):
     route_progress: Array
     off_route_distance: Array
     reward_terms: RewardTerms
+    contact: Array  # whether the SDC touches a road user, whoever is to blame
 
 
 @jax.tree_util.register_pytree_node_class
@@ -150,7 +155,19 @@ class Simulator:
         cursor = jnp.clip(lookup.start, 0, lookup.places.segments * PATH_SPACING_M)
         touching = zero[:, None] + jnp.full(NEIGHBOURS, -1, jnp.int32)
         progress = Progress(cursor, *[zero.astype(jnp.float32)] * 3)
-        return EnvState(scenario, zero, zero, Pose(*lookup.values[:4]), cursor, touching, progress)
+        pose = Pose(*lookup.values[:4])
+        return EnvState(
+            scenario=scenario,
+            timestep=zero,
+            outcome=zero,
+            pose=pose,
+            cursor=cursor,
+            touching=touching,
+            trail=Trail.at(pose),
+            z=lookup.values.z,
+            in_goal=zero > 0,
+            progress=progress,
+        )
 
     def restarted(self, state: EnvState, scenario: Array) -> tuple[Array, EnvState]:
         """Which episodes of a flat batch are running, and the batch with the others at the start of `scenario`."""
@@ -162,23 +179,40 @@ class Simulator:
         return self.advance(state, state.pose, jnp.zeros_like(scenario, bool))
 
     def _step(self, state: EnvState, action: Array) -> tuple[EnvState, TimeStep]:
-        return self.advance(state, drive(state.pose, action), state.outcome == 0)
+        return self._driven(state, action, state.outcome == 0)
 
     def _autoreset(self, state: EnvState, action: Array, scenario: Array) -> tuple[EnvState, TimeStep]:
         running, state = self.restarted(state, scenario)
-        return self.advance(state, drive(state.pose, action), running)
+        return self._driven(state, action, running)
 
-    def advance(self, state: EnvState, pose: Pose, moves: Array) -> tuple[EnvState, TimeStep]:
+    def _driven(self, state: EnvState, action: Array, moves: Array) -> tuple[EnvState, TimeStep]:
+        # A compiled function cannot raise, so there a car that is given no finite action has left the road.
+        out_of_control = ~jnp.isfinite(action).all(axis=-1)
+        action = jnp.where(out_of_control[:, None], 0, action)
+        return self.advance(state, drive(state.pose, action), moves, out_of_control)
+
+    def advance(
+        self, state: EnvState, pose: Pose, moves: Array, out_of_control: Array = False
+    ) -> tuple[EnvState, TimeStep]:
         """Take a flat batch of SDCs to `pose` where `moves`, and see what comes of it. The rest only look."""
         lookup, config = Lookup.of(self.bank, self.layout, state.scenario), self.config
         pose, timestep = select(moves, pose, state.pose), state.timestep + moves
         car = settled(pose.x), settled(pose.y), settled(jnp.cos(pose.yaw)), settled(jnp.sin(pose.yaw))
         pose = pose._replace(x=car[0], y=car[1])
-        near = neighbours(lookup, timestep, *car)
-        collided, touching = collision(near, state.touching, pose.speed, lookup.values.length)
-        events = Events(collided, lookup.off_road(*car), False, timestep >= lookup.places.time_limit, 0 * pose.x)
+        off_road, z = lookup.ground(*car, state.z)
+        near = neighbours(lookup, timestep, *car, z)
+        contacts = judge(lookup, near, state.touching, state.trail, (state.pose.speed, pose.speed), timestep)
 
         fix = track(lookup, state.cursor, state.pose[:2], pose[:2], MAX_DISTANCE_M)
+        in_goal = jnp.where(moves, lookup.in_goal(state.pose[:2], pose[:2], moves), state.in_goal)
+        events = Events(
+            collided=contacts.collided,
+            off_road=off_road | out_of_control,
+            terminated=False,
+            truncated=timestep >= lookup.places.time_limit,
+            reward=0 * pose.x,
+            in_goal=in_goal,
+        )
         if config is None:
             progress, terms, outcome = state.progress, RewardTerms(*[0 * pose.x] * 5), env_outcome(events)
         else:
@@ -192,8 +226,19 @@ class Simulator:
         own = [pose.speed, turn / STEP_S, lookup.values.length, lookup.values.width]
         observation = observe(own, route_features(lookup, fix, *car), near)
         info = progress.frontier - progress.skipped, progress.off_route, terms
-        step = TimeStep(observation, sum(terms), *endings(outcome), outcome, *info)
-        return EnvState(state.scenario, timestep, outcome, pose, fix.cursor, touching, progress), step
+        step = TimeStep(observation, sum(terms), *endings(outcome), outcome, *info, contacts.contact)
+        state = state._replace(
+            timestep=timestep,
+            outcome=outcome,
+            pose=pose,
+            cursor=fix.cursor,
+            touching=contacts.judged,
+            trail=state.trail.extended(pose, timestep),
+            z=z,
+            in_goal=in_goal,
+            progress=progress,
+        )
+        return state, step
 
 
 _started_in: list[int] = []
@@ -215,7 +260,7 @@ def _checked(state: EnvState, action: Array) -> Array:
     action = jnp.asarray(action, jnp.float32)
     stand_in = np.broadcast_to(0.0, action.shape) if isinstance(action, jax.core.Tracer) else action
     checked_actions(stand_in, (*state.timestep.shape, 2))
-    return jnp.nan_to_num(action)  # a compiled function cannot raise, so there a NaN counts as 0
+    return action
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))

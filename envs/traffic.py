@@ -1,7 +1,5 @@
-"""The road users around each SDC: who is nearest, and whether the SDC has run into anyone."""
+"""The road users around each SDC: who is nearest, and who touches it."""
 
-import functools
-import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,12 +9,11 @@ from routegym.envs.bank import NEIGHBOURS, Traffic
 from routegym.envs.lookup import Lookup
 from routegym.envs.ragged import Runs, ranked, row_min, settled, sweep
 from routegym.geometry import boxes_overlap, to_frame
-from routegym.scenarios.scenario import MAX_CROWD, STEP_S
+from routegym.scenarios.scenario import LEVEL_M, MAX_CROWD, STEP_S
 
 RANGE_M = 80.0  # road users farther away are not seen
 _BITS = (MAX_CROWD - 1).bit_length()
-_FIELDS = len(Traffic._fields)
-_SAME_WAY_COS = 0.5  # 60 degrees
+_STEEPEST = 0.15  # of roads: a road user farther above or below than this slope explains is on another level
 
 
 class Car(NamedTuple):
@@ -26,6 +23,7 @@ class Car(NamedTuple):
     y: Array
     cos: Array
     sin: Array
+    z: Array
     length: Array
     width: Array
     user: Array
@@ -38,6 +36,8 @@ class Neighbours(NamedTuple):
     traffic: Traffic
     present: Array
     touching: Array
+    index: Array  # among the road users of `step`
+    step: Array  # (envs,): in the bank
 
 
 def _relative(car: Car, other: Traffic) -> Traffic:
@@ -55,22 +55,25 @@ def _smallest(keys: Array) -> Array:
     return settled(jnp.concat(found, axis=1))
 
 
-def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, sin: Array) -> Neighbours:
+def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, sin: Array, z: Array) -> Neighbours:
     """The road users whose boxes are nearest to the SDC's centre. Any that touch the SDC come first."""
     bank, places, width = lookup.bank, lookup.places, lookup.layout.users
     wanted = places.first_step + timestep
     step = jnp.minimum(wanted, places.last_step)
-    users = Runs.listed(bank.starts, step, _FIELDS)
-    fields = (x, y, cos, sin, lookup.values.length, lookup.values.width, places.sdc_user, (wanted - step) * STEP_S)
-    car = Car(*(field[:, None].astype(jnp.float32) for field in fields))
+    fields = lookup.layout.traffic_fields
+    users = Runs.listed(bank.starts, step, fields)
+    own = (x, y, cos, sin, z, lookup.values.length, lookup.values.width, places.sdc_user, (wanted - step) * STEP_S)
+    car = Car(*(field[:, None].astype(jnp.float32) for field in own))
 
     def keys(car: Car, users: Runs, skipped: Array) -> Array:
-        o = _relative(car, Traffic(*users.window(bank.traffic, _FIELDS, jnp.minimum(skipped, users.length), width)))
+        o = _relative(car, Traffic(*users.window(bank.traffic, fields, jnp.minimum(skipped, users.length), width)))
         along, across = to_frame(o.x, o.y, o.cos, o.sin)
         gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
         touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
         index = skipped + jnp.arange(width)
         seen = (index < users.length[:, None]) & (o.user != car.user)
+        if lookup.layout.heights:
+            seen &= abs(o.z - car.z) < LEVEL_M + _STEEPEST * jnp.sqrt(gap) * ~touch
         # XLA keeps the result of a square root, and so reads the bank in this same loop without a copy.
         distance = jnp.sqrt(jnp.where(seen, jnp.where(touch, 0, gap + 1e-6), jnp.inf))
         return ranked(distance, index & (MAX_CROWD - 1), _BITS)
@@ -83,20 +86,6 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
         best = sweep(visit, best, (car, users), jnp.maximum(users.length - 1, 0) // width)
     present = best < ranked(jnp.float32(RANGE_M), 0, _BITS)
     index = settled(jnp.where(present, best & (MAX_CROWD - 1), 0))
-    nearest = Traffic(*Runs(users.first[:, None], users.length[:, None]).at(bank.traffic, _FIELDS, index))
+    nearest = Traffic(*lookup.road_user(step, index))
     nearest = nearest._replace(appears=nearest.appears * (car.overtime == 0))
-    return Neighbours(_relative(car, nearest), present, best < MAX_CROWD)
-
-
-def collision(near: Neighbours, touched: Array, speed: Array, length: Array) -> tuple[Array, Array]:
-    """Whether the SDC is to blame for a contact, and who it touches now (-1 in unused places).
-
-    A contact is judged when it begins. A replayed road user cannot react, so it is to blame if it runs into
-    the SDC from behind, or appears on top of it.
-    """
-    o = near.traffic
-    user = o.user.astype(jnp.int32)
-    new = functools.reduce(operator.and_, (user != earlier[:, None] for earlier in touched.T), near.touching)
-    closing = o.vx - speed[:, None]
-    from_behind = (closing > 0) & (o.cos > _SAME_WAY_COS) & (o.x - closing * STEP_S < -length[:, None] / 2)
-    return (new & ~from_behind & (o.appears == 0)).any(axis=1), jnp.where(near.touching, user, -1)
+    return Neighbours(_relative(car, nearest), present, best < MAX_CROWD, index, step)

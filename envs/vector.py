@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
+from routegym.envs.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.reward import Outcome, endings
@@ -120,7 +120,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         now = (batch.rows[TIMESTEP].astype(int), outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, yaw, speed)
         return SimulatorState(
             np.column_stack([x, y]), self._all, np.zeros((1, 2)), np.zeros(1, bool), None, origin, *now
-        )
+        )._replace(in_goal=batch.rows[IN_GOAL] > 0)
 
     @property
     def simulator_state(self) -> SimulatorState:

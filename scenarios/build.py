@@ -10,7 +10,7 @@ from routegym.scenarios import routes
 from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.motion import Drive
 from routegym.scenarios.recording import Recording, Task
-from routegym.scenarios.road import on_road, road_pieces
+from routegym.scenarios.road import lane_pieces, on_road
 from routegym.scenarios.scenario import (
     CAR_SIZE_M,
     MAX_CROWD,
@@ -73,7 +73,7 @@ class _Builder:
             raise Unusable(f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across")
         self.row_ends = self.rows[:, USER].searchsorted(np.arange(len(self.tracks) + 1))
         traffic = self.rows[self.rows[:, STEP].argsort(kind="stable")].astype(np.float32)
-        self.scene = Scene(recording.group, origin, road_pieces(self.graph).astype(np.float32), traffic)
+        self.scene = Scene(recording.group, origin, lane_pieces(self.graph)[0].astype(np.float32), traffic)
         if self.scene.crowd > MAX_CROWD:
             raise Unusable(f"the scene is over the limit of {MAX_CROWD:,} road users at one time")
 
@@ -95,13 +95,13 @@ class _Builder:
 
         def along_a_lane(i: int) -> bool:
             lanes, _ = self.graph.near(log[i, :2], _ON_LANE_M, log[i, 2])
-            return len(lanes) > 0 and on_road(self.scene.road, log[i], width)
+            return len(lanes) > 0 and on_road(self.scene, log[i], width)
 
         near = np.flatnonzero(self.graph.tree.query(log[:, :2])[0] <= _ON_LANE_M)
         first, last = (next(filter(along_a_lane, order), 0) for order in (near, near[::-1]))
         if _drives(log[first : last + 1]):
             return log[first : last + 1], steps[first : last + 1]
-        if _drives(log[[i for i in near if on_road(self.scene.road, log[i], width)]]):
+        if _drives(log[[i for i in near if on_road(self.scene, log[i], width)]]):
             raise Unusable("drives across or against the lanes")
         raise Unusable(f"off the map: drives less than {MIN_DRIVE_M:.0f} m on its lanes")
 
@@ -111,7 +111,7 @@ class _Builder:
             raise Unusable("the task's start is not finite, or its time is out of range")
         pose, first_step = task.pose - [*self.scene.origin, 0, 0], round(task.time / STEP_S)
         pose[3] = np.clip(pose[3], 0, MAX_LOG_SPEED_M_S)
-        if not on_road(self.scene.road, pose, CAR_SIZE_M[1]):
+        if not on_road(self.scene, pose, CAR_SIZE_M[1]):
             raise Unusable("starts off the road")
         route = self._route(task, pose)
         line = self.graph.xy[route]

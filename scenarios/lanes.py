@@ -75,6 +75,7 @@ class LaneGraph:
         at = begin[self.lane] + place * ((end - begin) / np.maximum(counts - 1, 1))[self.lane]
         nodes = interpolate(at, arc, rows)
         self.xy, self.half_width = nodes[:, :2], nodes[:, 2]
+        self.z = np.zeros(len(at))
         index = np.arange(len(at))
         step = self.xy[np.minimum(index + 1, self.last[self.lane])]
         step = step - self.xy[np.maximum(index - 1, self.first[self.lane])]

@@ -1,33 +1,37 @@
-"""The road surface, as the pieces of lane that the off-road test measures against."""
+"""The road surface, as the pieces that the off-road test measures against, and its kerbs."""
 
 import numpy as np
 
 from routegym.arrays import Array, namespace
-from routegym.geometry import norm, project, simplify
+from routegym.geometry import box_meets_segment, norm, project, simplify
 from routegym.scenarios.lanes import LaneGraph
+from routegym.scenarios.scenario import LEVEL_M, Scene
 
 OVERHANG_M = 1.0  # how far a car's side may stick out past a lane's edge: maps and logs are no more exact
 MAX_FLANK_M = 1.5  # a wider vehicle is tested as if it were twice this wide
+_KERB_OVERHANG_M = 0.5  # and past a kerb
+_MIN_CORE_WIDTH_M = 0.4
 _RUN_OUT_M = 4.0  # road added where the map ends, so that one step past a goal there is not off the road
 
 
-def road_pieces(graph: LaneGraph) -> np.ndarray:
-    """Rows of x, y and half-width at both ends of each straight piece of lane."""
-    rows = np.column_stack([graph.xy, graph.half_width])
+def lane_pieces(graph: LaneGraph) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of x, y and half-width at both ends of each straight piece of lane, and the heights of those ends."""
+    rows = np.column_stack([graph.xy, graph.half_width, graph.z / 5])  # heights need only be right to 0.5 m
     kept = np.flatnonzero(simplify(rows, graph.mask([*graph.first, *graph.last]), tolerance=0.1))
     pairs = np.stack([kept[:-1], kept[1:]])[:, graph.lane[kept[:-1]] == graph.lane[kept[1:]]]
     gaps = graph.joins[:, norm(np.subtract(*graph.xy[graph.joins])) > 0.5]
     for ends, pointer, sign in ((graph.first, graph.previous, -1), (graph.last, graph.next, 1)):
         dead = ends[(pointer[ends] == ends) & graph.routable[ends]]
         rows[dead, :2] += sign * _RUN_OUT_M * graph.direction[dead]
-    return np.concat(rows[np.concat([pairs, gaps], axis=1)], axis=1)
+    ends = np.concat([pairs, gaps], axis=1)
+    return np.concat(rows[ends, :3], axis=1), graph.z[ends].T
 
 
-def on_piece(x: Array, y: Array, piece: Array) -> Array:
-    """Whether (x, y) is on a piece of road, given as its six columns, or within the overhang of it."""
+def on_piece(x: Array, y: Array, piece: Array) -> tuple[Array, Array]:
+    """Whether (x, y) is on a piece of road, given as its six columns, or within the overhang; and how far along."""
     x0, y0, half0, x1, y1, half1 = piece
     share, squared = project(x - x0, y - y0, x1 - x0, y1 - y0)
-    return squared <= (half0 + share * (half1 - half0) + OVERHANG_M) ** 2
+    return squared <= (half0 + share * (half1 - half0) + OVERHANG_M) ** 2, share
 
 
 def flanks(x: Array, y: Array, cos: Array, sin: Array, width: Array) -> list[tuple[Array, Array]]:
@@ -36,7 +40,20 @@ def flanks(x: Array, y: Array, cos: Array, sin: Array, width: Array) -> list[tup
     return [(x - side * sin, y + side * cos), (x + side * sin, y - side * cos)]
 
 
-def on_road(road: np.ndarray, pose: np.ndarray, width: float) -> bool:
-    """Whether a car at `pose` (x, y, yaw) is on the road, by a search of every piece."""
-    sides = flanks(pose[0], pose[1], np.cos(pose[2]), np.sin(pose[2]), width)
-    return all(on_piece(x, y, road.T).any() for x, y in sides)
+def on_kerb(x: Array, y: Array, cos: Array, sin: Array, width: Array, kerb: Array) -> Array:
+    """Whether a kerb, given as x, y, dx and dy, runs under the middle of a car."""
+    core = namespace(x).clip(width - 2 * _KERB_OVERHANG_M, _MIN_CORE_WIDTH_M, 2 * OVERHANG_M)
+    return box_meets_segment(x, y, cos, sin, (2 * OVERHANG_M, core), kerb)
+
+
+def on_road(scene: Scene, pose: np.ndarray, width: float, z: float = 0.0) -> bool:
+    """Whether a car at `pose` (x, y, yaw) and height `z` is on the road, by a search of everything."""
+    car = pose[0], pose[1], np.cos(pose[2]), np.sin(pose[2]), width
+    for x, y in flanks(*car):
+        on, share = on_piece(x, y, scene.road.T)
+        if len(scene.road_z):
+            on &= abs(scene.road_z[:, 0] + share * np.diff(scene.road_z)[:, 0] - z) < LEVEL_M
+        if not on.any():
+            return False
+    kerbs = scene.kerbs[abs(scene.kerb_z - z) < LEVEL_M] if len(scene.kerb_z) else scene.kerbs
+    return not len(kerbs) or not on_kerb(*car, (*kerbs[:, :2].T, *(kerbs[:, 2:] - kerbs[:, :2]).T)).any()

@@ -11,6 +11,7 @@ from routegym.state import Paths, RoadUsers
 STEP_S = 0.1  # the simulator's step
 PATH_SPACING_M = 2.5  # even spacing lets the simulator find a point from its arc length with no search
 CAR_SIZE_M = (4.5, 1.9)  # length and width, where a source gives none
+LEVEL_M = 3.0  # what is this far above or below a car is on another level
 MAX_PATHS = 16
 MAX_CROWD = 4096  # road users at one step
 
@@ -40,7 +41,7 @@ class Scene:
 
     recording: str  # scenes of one recording stay on one side of a split
     origin: np.ndarray  # (2,) float64, in map coordinates
-    road: np.ndarray  # (pieces, 6): x, y and half-width at both ends of each piece of lane
+    road: np.ndarray  # (pieces, 6): x, y and half-width at both ends of each piece of road
     traffic: np.ndarray  # (rows, 9): one row for each road user at each step, in order of step
     place: str = ""  # the town or site, where the source names one
     kerbs: np.ndarray = field(default_factory=_no_rows(4))  # x and y at both ends of each piece of road edge
@@ -75,7 +76,7 @@ class Scenario:
     off_route: tuple[np.ndarray, ...]
     span: np.ndarray  # (on-route paths, 2): the arc lengths of the start and of the goal
     goal_region: np.ndarray = field(default_factory=_no_rows(4))  # the edges of anticlockwise outlines to enter
-    route_z: np.ndarray = field(default_factory=_no_rows())  # the heights of all on-route points, end to end
+    log_z: np.ndarray = field(default_factory=_no_rows())  # (steps,), if the scene has heights
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name}>"

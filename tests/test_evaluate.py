@@ -16,12 +16,13 @@ def creep(observation):
 def test_each_scenario_is_driven_once_as_the_single_env_drives_it(generated, tmp_path):
     env, expected = gym.make("routegym/RouteDrive-v0", scenarios=generated), []
     for i, scenario in enumerate(generated):
-        (observation, info), rewards = env.reset(options={"scenario": i}), []
+        (observation, info), rewards, contact = env.reset(options={"scenario": i}), [], False
         while not info["outcome"]:
             observation, reward, *_, info = env.step(creep(observation))
             rewards.append(reward)
+            contact |= info["contact"]
         close = (pytest.approx(value, abs=1e-4) for value in (sum(rewards), info["route_progress"]))
-        expected.append((scenario.name, len(rewards), *close, info["outcome"]))
+        expected.append((scenario.name, len(rewards), *close, info["outcome"], contact))
     write_pack(generated, tmp_path / "a.pack")
     assert routegym.evaluate(creep, generated, batch_size=5).episodes == expected
     result = routegym.evaluate(jax.jit(creep), load(tmp_path / "a.pack"), batch_size=5)

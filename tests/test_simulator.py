@@ -57,7 +57,7 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
         others = scenario.others(t)
         boxes = np.array([box(*other) for other in zip(*others[:3], strict=True)], object)
         touching = shapely.intersects(boxes, box(pose[:2], pose[2], np.array(scenario.size)))
-        assert (state.touching[env] >= 0).sum() == touching.sum()
+        assert step.contact[env] == touching.any()
         gaps = np.sort(np.where(touching, 0, shapely.distance(boxes, centre)))[:8]
         shown = [box(u[:2], np.arctan2(u[5], u[4]), u[6:]) for u in seen[env] if u[6] > 0]
         assert len(shown) == (gaps < 80).sum()
