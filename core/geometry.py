@@ -92,6 +92,12 @@ def offset(line: np.ndarray, left: float | np.ndarray) -> np.ndarray:
     return line[:, :2] + directions(line)[:, ::-1] * [-1, 1] * np.reshape(left, (-1, 1))
 
 
+def smoothstep(share: np.ndarray) -> np.ndarray:
+    """Rises from 0 to 1 as `share` does, with no kink at either end."""
+    share = np.clip(share, 0, 1)
+    return share * share * (3 - 2 * share)
+
+
 def simplify(rows: np.ndarray, keep: np.ndarray, tolerance: float) -> np.ndarray:
     """Douglas-Peucker on many polylines at once: the mask of the rows that hold their shape.
 

@@ -77,10 +77,13 @@ class _Canvas:
         pieces = np.concat([b[..., :2] + b[..., 2:] * rim, a[..., :2] - a[..., 2:] * rim], axis=1)
         self.shapes(pieces, ROAD)
         if detail:
-            self.shapes(np.concat([pieces[:, [6, 7]], pieces[:, [0, 13]]]), None, MARKING)
+            lanes = pieces[(a != b).any(axis=(1, 2))]  # the rest are discs, which fill the room between road edges
+            self.shapes(np.concat([lanes[:, [6, 7]], lanes[:, [0, 13]]]), None, MARKING)
+            self.shapes(scenario.scene.kerbs.reshape(-1, 2, 2), None, INK)
         for lines, colour in ((scenario.off_route, OFF_ROUTE), (scenario.on_route, ON_ROUTE)):
             for line in lines:
                 self.line(line, colour, 2 if detail else 1)
+        self.shapes(scenario.goal_region.reshape(-1, 2, 2), None, GOAL)
         for line, (_, goal) in zip(scenario.on_route, scenario.span, strict=True):
             near = interpolate(goal + np.array([-1.0, 0, 1]), np.arange(len(line)) * PATH_SPACING_M, line)
             across = directions(near)[1, ::-1] * [-1, 1] * max(1.9, 6 / self.scale)

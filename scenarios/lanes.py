@@ -10,11 +10,13 @@ from scipy.spatial import cKDTree
 
 from routegym.arrays import ranges
 from routegym.geometry import arc_lengths, interpolate, norm, to_frame
-from routegym.scenarios.scenario import Unusable
+from routegym.scenarios.bounds import centre_line
+from routegym.scenarios.scenario import LEVEL_M, Unusable
 
 NODE_SPACING_M = 2.0
 MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_HALF_WIDTH_M = 25.0
+MAX_NEIGHBOURS = 8_000_000  # pairs of nodes within a lane's width of each other; 500 km of motorway have 3 million
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
 _MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
 _ABREAST_M = 0.75 * NODE_SPACING_M  # over half, as the inner lane's nodes fan out across a tight bend
@@ -31,15 +33,20 @@ class Lane(NamedTuple):
     half_width: float | np.ndarray  # one value, or one for each point
     successors: Sequence[int] = ()  # indices into the list of lanes
     routable: bool = True  # false for road that cars may touch but not follow, such as a bike lane
+    reserved: bool = False  # a shoulder, or a parking, bus or tram lane: route only where the task or log uses it
+    z: float | np.ndarray = 0.0  # one height, or one for each point
 
     @classmethod
-    def between(cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int], routable: bool) -> "Lane":
-        """The lane between two boundaries. Their points pair up in order or, if the counts differ, by share."""
-        if len(left) != len(right):
-            shares = [arc / max(arc[-1], 1e-9) for arc in map(arc_lengths, (left, right))]
-            at = np.union1d(*shares)
-            left, right = interpolate(at, shares[0], left), interpolate(at, shares[1], right)
-        return cls((left + right) / 2, norm(left - right) / 2, successors, routable)
+    def between(cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int] = (), **use: bool) -> "Lane":
+        """The lane between two boundaries (n, 2 or 3). `use` is `routable` and `reserved`."""
+        centre, half_width = centre_line(left, right)
+        return cls(centre[:, :2], half_width, successors, **use, z=centre[:, 2] if centre.shape[1] > 2 else 0.0)
+
+    def reversed(self) -> "Lane":
+        """The same ground, driven the other way, with no successors."""
+        return self._replace(
+            centre=self.centre[::-1], half_width=np.flip(self.half_width), successors=(), z=np.flip(self.z)
+        )
 
 
 class LaneGraph:
@@ -56,10 +63,11 @@ class LaneGraph:
         if not lanes:
             raise Unusable("the map has no lanes")
         sizes = np.array([len(lane.centre) for lane in lanes])
-        rows = np.empty((sizes.sum(), 3))
+        rows = np.empty((sizes.sum(), 4))
         for lane, end in zip(lanes, np.cumsum(sizes), strict=True):
             rows[end - len(lane.centre) : end, :2] = lane.centre
             rows[end - len(lane.centre) : end, 2] = lane.half_width
+            rows[end - len(lane.centre) : end, 3] = lane.z
         if not np.isfinite(rows).all():
             raise Unusable("a lane has a coordinate that is not finite")
         arc = arc_lengths(rows)
@@ -74,13 +82,13 @@ class LaneGraph:
         self.first, self.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         at = begin[self.lane] + place * ((end - begin) / np.maximum(counts - 1, 1))[self.lane]
         nodes = interpolate(at, arc, rows)
-        self.xy, self.half_width = nodes[:, :2], nodes[:, 2]
-        self.z = np.zeros(len(at))
+        self.xy, self.half_width, self.z = nodes[:, :2], nodes[:, 2], nodes[:, 3]
         index = np.arange(len(at))
         step = self.xy[np.minimum(index + 1, self.last[self.lane])]
         step = step - self.xy[np.maximum(index - 1, self.first[self.lane])]
         self.direction = step / np.maximum(norm(step), 1e-9)[:, None]
         self.routable = np.array([lane.routable for lane in lanes])[self.lane]
+        self.reserved = np.array([lane.reserved for lane in lanes])[self.lane]
 
     def _join_lanes(self, lanes: Sequence[Lane]) -> None:
         """Edges along lanes and into their successors, and the straightest way on from each node."""
@@ -94,6 +102,8 @@ class LaneGraph:
         sound &= (self.direction[tail] * self.direction[head]).sum(axis=1) > -0.5
         tail, head = tail[sound], head[sound]
         self.joins = np.stack([tail, head])
+        if (abs(self.z[head] - self.z[tail]) > LEVEL_M).any():  # a cliff in a road: some lanes were given no heights
+            self.z = np.zeros_like(self.z)
 
         node = np.arange(len(self.xy))
         self.next = np.minimum(node + 1, self.last[self.lane])
@@ -106,30 +116,29 @@ class LaneGraph:
             (self.next, (tail, head), np.minimum(head + 8, self.last[self.lane[head]])),
             (self.previous, (head, tail), np.maximum(tail - 8, self.first[self.lane[tail]])),
         ):
-            order = (self.direction[near[0]] * self.direction[far]).sum(axis=1).argsort(kind="stable")
+            straightness = (self.direction[near[0]] * self.direction[far]).sum(axis=1)
+            order = (straightness - 2 * self.reserved[far]).argsort(kind="stable")
             pointer[near[0][order]] = near[1][order]  # the straightest is written last
 
     def _pair_nodes(self) -> None:
-        """Nodes abreast of each other on touching lanes, as rows of (from, to)."""
+        """Nodes abreast of each other on touching lanes of one direction, as rows of (from, to)."""
         widest = min(2 * self.half_width.max(), 9.0) + _MAX_GAP_M
-        a, b = self.tree.query_pairs(np.hypot(widest, _ABREAST_M), output_type="ndarray").T
+        radius = np.hypot(widest, _ABREAST_M)
+        if len(self.xy) ** 2 > 2 * MAX_NEIGHBOURS < self.tree.count_neighbors(self.tree, radius):
+            raise Unusable(f"too many lanes overlap: over the limit of {MAX_NEIGHBOURS:,} pairs of close points")
+        a, b = self.tree.query_pairs(radius, output_type="ndarray").T
         (x, y), (cos, sin) = self.xy.T, self.direction.T
         agree = cos[a] * cos[b] + sin[a] * sin[b]
-        keep = (abs(agree) > _PARALLEL_COS) & self.routable[a] & self.routable[b]
+        keep = (agree > _PARALLEL_COS) & self.routable[a] & self.routable[b] & (abs(self.z[a] - self.z[b]) < LEVEL_M)
         keep &= (self.lane[a] != self.lane[b]) | (abs(a - b) > 5)
-        a, b, sign = a[keep], b[keep], np.sign(agree[keep])
-        mean = (cos[a] + sign * cos[b]) / 2, (sin[a] + sign * sin[b]) / 2
-        ahead, left = to_frame(x[b] - x[a], y[b] - y[a], *mean)
+        a, b = a[keep], b[keep]
+        ahead, left = to_frame(x[b] - x[a], y[b] - y[a], (cos[a] + cos[b]) / 2, (sin[a] + sin[b]) / 2)
         touch = abs(left) <= self.half_width[a] + self.half_width[b] + _MAX_GAP_M
         keep = touch & (abs(ahead) <= _ABREAST_M)
-        pairs, left, same = np.stack([a, b])[:, keep], left[keep], sign[keep] > 0
-        self.left = np.concat(
-            [pairs[:, same & (left >= _SAME_LANE_M)], pairs[::-1, same & (left <= -_SAME_LANE_M)]], axis=1
-        )
-        self.overlapping, self.oncoming = (
-            np.concat([found, found[::-1]], axis=1)
-            for found in (pairs[:, same & (abs(left) < _SAME_LANE_M)], pairs[:, ~same])
-        )
+        pairs, left = np.stack([a, b])[:, keep], left[keep]
+        self.left = np.concat([pairs[:, left >= _SAME_LANE_M], pairs[::-1, left <= -_SAME_LANE_M]], axis=1)
+        overlapping = pairs[:, abs(left) < _SAME_LANE_M]
+        self.overlapping = np.concat([overlapping, overlapping[::-1]], axis=1)
 
     def _add_edges(self) -> None:
         tail, via = np.concat([self.left, self.left[::-1], self.overlapping], axis=1)
@@ -198,6 +207,24 @@ class LaneGraph:
             whole |= side
         return whole
 
+    def across(self, node: int) -> np.ndarray:
+        """A node and those beside it, however many lanes across."""
+        return self.abreast(self.mask([node]))
+
+    def oncoming(self, mask: np.ndarray, within: float) -> np.ndarray:
+        """The nodes of opposite lanes that touch those in `mask`, or whose edge is `within` so far of their centre."""
+        nodes = np.flatnonzero(mask)
+        radius = min(max(within, self.half_width[nodes].max() + _MAX_GAP_M) + self.half_width.max(), 12) + _ABREAST_M
+        pairs = cKDTree(self.xy[nodes]).sparse_distance_matrix(self.tree, radius, output_type="ndarray")
+        a, b = nodes[pairs["i"]], pairs["j"]
+        (x, y), (cos, sin) = self.xy.T, self.direction.T
+        opposite = cos[a] * cos[b] + sin[a] * sin[b] < -_PARALLEL_COS
+        a, b = a[opposite], b[opposite]
+        ahead, left = to_frame(x[b] - x[a], y[b] - y[a], (cos[a] - cos[b]) / 2, (sin[a] - sin[b]) / 2)
+        near = abs(left) - self.half_width[b] <= np.maximum(within, self.half_width[a] + _MAX_GAP_M)
+        near &= (abs(ahead) <= _ABREAST_M) & (abs(self.z[a] - self.z[b]) < LEVEL_M)
+        return self.mask(b[near & self.routable[b]])
+
     def walk(self, node: int, metres: float, backwards: bool = False) -> list[int]:
         """The nodes after `node`, or before it, by the straightest way, until `metres`, a dead end or a loop."""
         pointer, nodes, at = self.previous if backwards else self.next, {int(node): None}, int(node)
@@ -206,9 +233,13 @@ class LaneGraph:
             metres, at, nodes[node] = metres - (dx * dx + dy * dy) ** 0.5, node, None
         return list(nodes)[1:]
 
-    def near(self, xy: np.ndarray, radius: float, yaw: float | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The routable nodes within `radius` that run roughly along `yaw`, and how badly each fits."""
+    def near(
+        self, xy: np.ndarray, radius: float, yaw: float | None = None, z: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The routable nodes within `radius` roughly along `yaw` and on the level of `z`; and the misfit of each."""
         nodes = np.array(self.tree.query_ball_point(xy, radius, return_sorted=True), int)
         agree = np.ones(len(nodes)) if yaw is None else self.direction[nodes] @ [np.cos(yaw), np.sin(yaw)]
         fits = self.routable[nodes] & (agree > 0.1)
+        if z is not None:
+            fits &= abs(self.z[nodes] - z) < LEVEL_M
         return nodes[fits], (norm(self.xy[nodes] - xy) ** 2 + 10 * (1 - agree))[fits]

@@ -16,7 +16,7 @@ from routegym.scenarios.scenario import Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
 
 EGOS = ("default", "recorded")
-_READERS = {"commonroad": r"\.xml$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecords?(-\d+-of-\d+)?$"}
+_READERS = {"commonroad": r"\.(xml|pb)$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecords?(-\d+-of-\d+)?$"}
 _KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo .tfrecord-N-of-M or a pack (*{pack.SUFFIX})"
 
 progress_bar = functools.partial(tqdm, delay=2, leave=False, disable=None)
@@ -99,7 +99,7 @@ def read_file(file: Path, ego: str) -> Iterator[Scenario | Skipped]:
     if (name := _reader_name(file.name)) is None:
         raise Unusable(f"not a known kind of scenario file ({_KINDS})")
     read: Callable[[Path], Iterator[Recording | Skipped]]
-    read = importlib.import_module(f"routegym.scenarios.{name}").read
+    read = importlib.import_module(f"routegym.scenarios.formats.{name}").read
     try:
         for recording in read(file):
             if isinstance(recording, Skipped):

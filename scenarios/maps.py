@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from routegym.geometry import arc_lengths, directions, norm, offset
+from routegym.geometry import arc_lengths, directions, norm, offset, smoothstep
 from routegym.scenarios.lanes import Lane
 
 
@@ -157,8 +157,8 @@ def motorway_exit(rng: np.random.Generator) -> Layout:
     road.manoeuvre = "take" if rng.random() < 0.7 else "pass"
     road.route = leave.copy() if road.manoeuvre == "take" else road.streams[rng.integers(len(lanes))]
     if road.manoeuvre == "take" and rng.random() < 0.5:  # start one lane over, and change in time
-        share = np.clip((arc_lengths(right[:fork]) - 35) / (fork - 40), 0, 1)
-        road.route[:fork] = offset(right[:fork], road.width * (1 - share * share * (3 - 2 * share)))
+        share = smoothstep((arc_lengths(right[:fork]) - 35) / (fork - 40))
+        road.route[:fork] = offset(right[:fork], road.width * (1 - share))
     return road
 
 

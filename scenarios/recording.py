@@ -27,6 +27,8 @@ class Track(NamedTuple):
     velocity: np.ndarray  # (n, 2); NaN where unknown
     size: tuple[float, float]  # length and width
     is_vehicle: bool  # whether it is a recorded motor vehicle, whose drive can become a scenario
+    z: np.ndarray | None = None  # (n,): the height of the ground under it; by default, that of the lanes
+    lapses: bool = True  # whether it is absent where it goes unseen for unusually long
 
 
 class Task(NamedTuple):
@@ -36,8 +38,9 @@ class Task(NamedTuple):
     time: float
     pose: np.ndarray  # x, y, yaw and speed
     duration: float  # the time allowed, in seconds
-    goal_areas: Sequence[tuple[np.ndarray, float]] = ()  # centres and radii
+    goal_areas: Sequence[np.ndarray] = ()  # polygons (n, 2); the car has to enter one, or one of the lanes
     goal_lanes: Sequence[int] = ()
+    z: float | None = None
 
 
 class Recording(NamedTuple):
@@ -48,3 +51,6 @@ class Recording(NamedTuple):
     lanes: Sequence[Lane]
     tracks: Sequence[Track]
     tasks: Sequence[Task | int] = ()
+    place: str = ""  # see `Scene`
+    edges: Sequence[np.ndarray] = ()  # lines (n, 3) that bound the road, which is on their left
+    kerbs: Sequence[np.ndarray] = ()  # lines (n, 3) that a car must not cross, except where a lane does

@@ -11,10 +11,10 @@ OVERHANG_M = 1.0  # how far a car's side may stick out past a lane's edge: maps 
 MAX_FLANK_M = 1.5  # a wider vehicle is tested as if it were twice this wide
 _KERB_OVERHANG_M = 0.5  # and past a kerb
 _MIN_CORE_WIDTH_M = 0.4
-_RUN_OUT_M = 4.0  # road added where the map ends, so that one step past a goal there is not off the road
+_RUN_OUT_M = 4.0  # road added where the lanes end, so that one step past a goal there is not off the road
 
 
-def lane_pieces(graph: LaneGraph) -> tuple[np.ndarray, np.ndarray]:
+def lane_pieces(graph: LaneGraph, run_out: bool) -> tuple[np.ndarray, np.ndarray]:
     """Rows of x, y and half-width at both ends of each straight piece of lane, and the heights of those ends."""
     rows = np.column_stack([graph.xy, graph.half_width, graph.z / 5])  # heights need only be right to 0.5 m
     kept = np.flatnonzero(simplify(rows, graph.mask([*graph.first, *graph.last]), tolerance=0.1))
@@ -22,7 +22,7 @@ def lane_pieces(graph: LaneGraph) -> tuple[np.ndarray, np.ndarray]:
     gaps = graph.joins[:, norm(np.subtract(*graph.xy[graph.joins])) > 0.5]
     for ends, pointer, sign in ((graph.first, graph.previous, -1), (graph.last, graph.next, 1)):
         dead = ends[(pointer[ends] == ends) & graph.routable[ends]]
-        rows[dead, :2] += sign * _RUN_OUT_M * graph.direction[dead]
+        rows[dead, :2] += sign * run_out * _RUN_OUT_M * graph.direction[dead]
     ends = np.concat([pairs, gaps], axis=1)
     return np.concat(rows[ends, :3], axis=1), graph.z[ends].T
 

@@ -12,6 +12,7 @@ STEP_S = 0.1  # the simulator's step
 PATH_SPACING_M = 2.5  # even spacing lets the simulator find a point from its arc length with no search
 CAR_SIZE_M = (4.5, 1.9)  # length and width, where a source gives none
 LEVEL_M = 3.0  # what is this far above or below a car is on another level
+MIN_DRIVE_M = 5.0
 MAX_PATHS = 16
 MAX_CROWD = 4096  # road users at one step
 

@@ -8,18 +8,20 @@ from routegym.geometry import interpolate, norm
 from routegym.scenarios.recording import Track
 from routegym.scenarios.scenario import LENGTH, STEP, STEP_S, USER, Unusable, X
 
+Z = 9  # the column that `resample` adds to those of `Scene.traffic`
 MAX_STEPS = 36_000  # an hour
 MAX_TRAFFIC_ROWS = 5_000_000  # road users times the steps that each is present for
-_MAX_GAP_S = 1.5  # a road user that goes unseen for longer is absent meanwhile
+_MAX_GAP_S = 1.5  # a road user that goes unseen for longer, and for over twice its usual interval, is absent
 _ON_STEP = 0.25  # a time this close to a step, in steps, is that step: clocks jitter
 
 
 def _completed(track: Track, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Distinct times in order, and rows of x, y, yaw and velocity with nothing unknown."""
+    """Distinct times in order, and rows of x, y, yaw, velocity and height, of which only that may be unknown."""
     rows = np.column_stack([track.xy, track.yaw, track.velocity])
+    z = np.full(len(rows), np.nan) if track.z is None else track.z
     if (times[1:] <= times[:-1]).any():
         times, first = np.unique(times, return_index=True)
-        rows = rows[first]
+        rows, z = rows[first], z[first]
     if not np.isfinite(rows).all():
         if not np.isfinite(rows[:, :2]).all() or np.isinf(rows).any():
             raise Unusable(f"road user {track.name} has a state that is not finite")
@@ -35,11 +37,19 @@ def _completed(track: Track, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         )
     if (abs(rows[1:, 2] - rows[:-1, 2]) > np.pi).any():
         rows[:, 2] = np.unwrap(rows[:, 2])
-    return times, rows
+    return times, np.column_stack([rows, z])
+
+
+def _gaps(times: np.ndarray) -> np.ndarray:
+    """The indices of the times after which a road user is absent for a while."""
+    intervals = times[1:] - times[:-1]
+    if intervals.max(initial=0) <= _MAX_GAP_S:
+        return np.empty(0, int)
+    return np.flatnonzero(intervals > max(_MAX_GAP_S, 2 * np.quantile(intervals, 0.5, method="lower")))
 
 
 def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
-    """The rows of `Scene.traffic`, in float64 and in order of road user."""
+    """The rows of `Scene.traffic`, in float64 and in order of road user, and then a column of heights or NaN."""
     spans = np.array([(0, 0) if t.times is None else (t.times.min(), t.times.max()) for t in tracks]).reshape(-1, 2)
     if not ((spans >= 0) & (spans < MAX_STEPS * STEP_S)).all():
         raise Unusable(f"a time is outside the limit of 0 to {MAX_STEPS * STEP_S:.0f} s")
@@ -48,18 +58,18 @@ def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
     last[[track.times is None for track in tracks]] = last.max(initial=0)
     if (last - first + 1).sum() > MAX_TRAFFIC_ROWS:
         raise Unusable(f"the traffic is over the limit of {MAX_TRAFFIC_ROWS:,} states at 10 Hz")
-    blocks = [np.empty((0, 9))]
+    blocks = [np.empty((0, 10))]
     for user, track in enumerate(tracks):
         if not all(0 <= side < np.inf for side in track.size):
             raise Unusable(f"road user {track.name} has a size that is negative or not finite")
         times, rows = _completed(track, np.zeros(1) if track.times is None else track.times)
         steps = np.arange(first[user], last[user] + 1)
-        if len(gaps := np.flatnonzero(times[1:] - times[:-1] > _MAX_GAP_S)):
+        if track.lapses and len(gaps := _gaps(times)):
             edges = np.column_stack([times[gaps] / STEP_S + _ON_STEP, times[gaps + 1] / STEP_S - _ON_STEP])
             steps = steps[edges.ravel().searchsorted(steps) % 2 == 0]
-        block = np.empty((len(steps), 9))
-        block[:, STEP], block[:, USER], block[:, LENGTH:] = steps, user, track.size
+        block = np.empty((len(steps), 10))
+        block[:, STEP], block[:, USER], block[:, LENGTH:Z] = steps, user, track.size
         rows[:, :2] -= origin
-        block[:, X:LENGTH] = interpolate(steps * STEP_S, times, rows)
+        block[:, [*range(X, LENGTH), Z]] = interpolate(steps * STEP_S, times, rows)
         blocks.append(block)
     return np.concat(blocks)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from routegym import checks
 from routegym.scenarios.lanes import Lane
@@ -15,6 +16,8 @@ from routegym.scenarios.tracks import MAX_TRAFFIC_ROWS
 
 _STEP_S = 0.1
 _RECORDING_CAR = "AV"
+_REAR_AXLE_M = 1.4  # the recording car's position is this far behind its centre
+_SEAM_M = 0.1  # drivable areas that are meant to meet may be twice this far apart
 _STATE = ["position_x", "position_y", "heading", "velocity_x", "velocity_y"]
 _VEHICLES = {"vehicle", "bus", "motorcyclist"}
 # The files give no sizes. Types that are not here ("background", "unknown") are not on the road for certain.
@@ -40,10 +43,12 @@ def read(path: Path) -> Iterator[Recording]:
     maps = [
         path.with_name(f"log_map_archive_{key}.json") for key in (path.stem.removeprefix("scenario_"), Path(name).name)
     ]
-    lanes = _lanes(next((file for file in maps if file.exists()), maps[0]))
+    lanes, edges = _map(next((file for file in maps if file.exists()), maps[0]))
     # Scenes that were cut from one drive share a slice.
     group = str(table["slice_id"][0]) if "slice_id" in table.column_names else name
-    yield Recording(name, group, lanes, tracks, [i for i, t in enumerate(tracks) if t.name == _RECORDING_CAR])
+    own = [i for i, track in enumerate(tracks) if track.name == _RECORDING_CAR]
+    city = str(table["city"][0]) if "city" in table.column_names else ""
+    yield Recording(name, group, lanes, tracks, own, place=city, edges=edges)
 
 
 def _table(path: Path) -> Any:
@@ -57,7 +62,7 @@ def _table(path: Path) -> Any:
                 raise Unusable(f"not an Argoverse 2 motion-forecasting scene: no column {missing[0]!r}")
             if not 0 < file.metadata.num_rows <= MAX_TRAFFIC_ROWS:
                 raise Unusable(f"the scene has no states, or is over the limit of {MAX_TRAFFIC_ROWS:,}")
-            return file.read(needed + ["slice_id"] * ("slice_id" in names), use_threads=False)
+            return file.read(needed + [name for name in ("slice_id", "city") if name in names], use_threads=False)
     except (arrow.ArrowException, OSError) as error:
         raise Unusable(f"not a Parquet file, or a damaged or cut-off one: {error}") from None
 
@@ -69,28 +74,35 @@ def _tracks(table: Any) -> list[Track]:
     runs, tracks = np.split(np.lexsort([steps, track]), np.cumsum(np.bincount(track))[:-1]), []
     for name, rows in sorted(dict(zip(ids.dictionary.to_pylist(), runs, strict=True)).items()):
         kind, state = table["object_type"][rows[0]].as_py(), states[rows]
+        if name == _RECORDING_CAR:
+            state[:, :2] += _REAR_AXLE_M * np.column_stack([np.cos(state[:, 2]), np.sin(state[:, 2])])
         if kind in _SIZES_M:
             motion = steps[rows] * _STEP_S, state[:, :2], state[:, 2], state[:, 3:]
             tracks.append(Track(name, *motion, _SIZES_M[kind], kind in _VEHICLES))
     return tracks
 
 
-def _lanes(path: Path) -> list[Lane]:
+def _map(path: Path) -> tuple[list[Lane], list[np.ndarray]]:
+    """The lanes, and the edges of the road."""
     if not path.exists():
         raise Unusable("its map is missing: a log_map_archive_*.json of the same id must lie beside it")
     check_size(path)
     try:
-        segments = sorted(json.loads(path.read_bytes())["lane_segments"].values(), key=lambda lane: lane["id"])
+        content = json.loads(path.read_bytes())
+        segments = sorted(content["lane_segments"].values(), key=lambda lane: lane["id"])
         index = {segment["id"]: i for i, segment in enumerate(segments)}
-        return [
+        lanes = [
             Lane.between(
                 _points(segment["left_lane_boundary"]),
                 _points(segment["right_lane_boundary"]),
                 [index[other] for other in segment["successors"] if other in index],
                 routable=segment["lane_type"] != "BIKE",
+                reserved=segment["lane_type"] == "BUS",
             )
             for segment in segments
         ]
+        areas = [_points(area["area_boundary"]) for _, area in sorted(content.get("drivable_areas", {}).items())]
+        return lanes, _outline(areas)
     except KeyError as error:
         raise Unusable(f"its map is not an Argoverse 2 map: no {error}") from None
     except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
@@ -98,4 +110,19 @@ def _lanes(path: Path) -> list[Lane]:
 
 
 def _points(points: list[dict[str, float]]) -> np.ndarray:
-    return checks.points("a lane boundary", [(point["x"], point["y"]) for point in points])
+    xy = checks.points("a boundary", [(point["x"], point["y"]) for point in points])
+    return np.column_stack([xy, np.nan_to_num(np.array([point.get("z", 0) for point in points], float))])
+
+
+def _outline(areas: list[np.ndarray]) -> list[np.ndarray]:
+    """The rings (n, 3) round the union of polygons, with the inside on their left."""
+    if not (areas := [area for area in areas if len(area) > 2]):
+        return []
+    shapely = checks.extra("shapely", "argoverse")
+    polygons = shapely.make_valid([shapely.Polygon(area[:, :2]) for area in areas])
+    grown = shapely.union_all(shapely.buffer(polygons, _SEAM_M, join_style="mitre"))
+    united = shapely.orient_polygons(shapely.get_parts(grown.buffer(-_SEAM_M, join_style="mitre")))
+    corners = np.concat(areas)
+    tree = cKDTree(corners[:, :2])
+    rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(united)]
+    return [np.column_stack([ring, corners[tree.query(ring)[1], 2]]) for ring in rings if len(ring)]

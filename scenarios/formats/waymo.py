@@ -27,9 +27,9 @@ _NOT_A_SCENARIO = (
 
 # The fields that we read, as number, name and type. A type in brackets repeats.
 _MESSAGES = {
-    "Point": "1 x double, 2 y double",
-    "State": "2 x double, 3 y double, 5 length float, 6 width float, 8 heading float, 9 vx float, 10 vy float,"
-    "11 valid bool",
+    "Point": "1 x double, 2 y double, 3 z double",
+    "State": "2 x double, 3 y double, 4 z double, 5 length float, 6 width float, 7 height float, 8 heading float,"
+    "9 vx float, 10 vy float, 11 valid bool",
     "Track": "1 id int32, 2 type int32, 3 states [State]",
     "Lane": "2 type int32, 8 polyline [Point], 10 exits [int64]",
     "Edge": "2 polyline [Point]",
@@ -117,23 +117,36 @@ def _recording(record: bytes) -> Recording:
     times, tasks = np.array(scenario.times) - scenario.times[0], []
     tracks: list[Track] = []
     for index, track in enumerate(scenario.tracks):
-        states = _columns(track.states, "valid", "x", "y", "heading", "vx", "vy", "length", "width")[: len(times)]
-        if len(steps := np.flatnonzero(states[:, 0])):
-            states = states[steps]
+        states = [state for state in track.states[: len(times)] if state.valid]
+        if states:
             tasks += [len(tracks)] * (index == scenario.sdc and scenario.HasField("sdc"))
-            motion = times[steps], states[:, 1:3], states[:, 3], states[:, 4:6]
-            tracks.append(
-                Track(str(track.id), *motion, tuple(np.median(states[:, 6:], axis=0)), track.type == _VEHICLE)
-            )
+            seen = np.flatnonzero([state.valid for state in track.states[: len(times)]])
+            tracks.append(_track(track, times[seen], states))
     name = scenario.id.decode(errors="replace")
-    return Recording(name, name, _lanes(scenario.features), tracks, tasks)
+    edges = [_columns(feature.edge.polyline, "x", "y", "z") for feature in scenario.features if feature.edge.polyline]
+    return Recording(name, name, _lanes(scenario.features, edges), tracks, tasks, edges=edges)
 
 
-def _lanes(features: Any) -> list[Lane]:
+def _track(track: Any, times: np.ndarray, states: list[Any]) -> Track:
+    x, y, z, yaw, vx, vy, length, width, height = _columns(
+        states, "x", "y", "z", "heading", "vx", "vy", "length", "width", "height"
+    ).T
+    return Track(
+        name=str(track.id),
+        times=times,
+        xy=np.column_stack([x, y]),
+        yaw=yaw,
+        velocity=np.column_stack([vx, vy]),
+        size=(np.median(length), np.median(width)),
+        is_vehicle=track.type == _VEHICLE,
+        z=z - height / 2 if z.any() else None,
+    )
+
+
+def _lanes(features: Any, edges: list[np.ndarray]) -> list[Lane]:
     found = [feature for feature in features if feature.lane.polyline]
     index = {feature.id: i for i, feature in enumerate(found)}
-    lines = [_columns(feature.lane.polyline, "x", "y") for feature in found]
-    edges = [_columns(feature.edge.polyline, "x", "y") for feature in features if feature.edge.polyline]
+    lines = [_columns(feature.lane.polyline, "x", "y", "z") for feature in found]
     if not all(np.isfinite(line).all() for line in lines + edges):
         raise Unusable("the map has a coordinate that is not finite")
     widths: list[Any] = [_HALF_WIDTH_WITHOUT_EDGES_M] * len(lines)
@@ -142,9 +155,16 @@ def _lanes(features: Any) -> list[Lane]:
         dense = [
             interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, e) for arc, e in zip(arcs, edges, strict=True)
         ]
-        room, _ = cKDTree(np.concat(dense)).query(np.concat(lines), distance_upper_bound=_HALF_WIDTH_M[1])
+        tree = cKDTree(np.concat(dense)[:, :2])
+        room, _ = tree.query(np.concat(lines)[:, :2], distance_upper_bound=_HALF_WIDTH_M[1])
         widths = np.split(room.clip(*_HALF_WIDTH_M), np.cumsum([len(line) for line in lines])[:-1])
     return [
-        Lane(line, width, [index[i] for i in feature.lane.exits if i in index], feature.lane.type != _BIKE_LANE)
+        Lane(
+            centre=line[:, :2],
+            half_width=width,
+            successors=[index[i] for i in feature.lane.exits if i in index],
+            routable=feature.lane.type != _BIKE_LANE,
+            z=line[:, 2],
+        )
         for feature, line, width in zip(found, lines, widths, strict=True)
     ]

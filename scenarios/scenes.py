@@ -1,0 +1,67 @@
+"""From a recording to its scene: the road and the traffic that all its scenarios share."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from routegym.scenarios import levels
+from routegym.scenarios.edges import Edges
+from routegym.scenarios.lanes import LaneGraph
+from routegym.scenarios.recording import Recording
+from routegym.scenarios.road import lane_pieces
+from routegym.scenarios.scenario import MAX_CROWD, STEP, USER, YAW, Scene, Unusable, X, Y
+from routegym.scenarios.tracks import Z, resample
+
+MAX_EXTENT_M = 50_000.0  # from a map's centre; float32 still resolves 4 mm there
+
+
+class Built(NamedTuple):
+    """A scene, and what its scenarios are derived from."""
+
+    scene: Scene
+    graph: LaneGraph
+    rows: np.ndarray  # as from `resample`; all heights are known, and 0 if the scene has none
+
+
+def scene_of(recording: Recording) -> Built:
+    """The scene of a recording, about an origin in the middle of its map."""
+    if not recording.lanes:
+        raise Unusable("the map has no lanes")
+    points = np.concat([lane.centre for lane in recording.lanes])
+    origin = np.round((points.min(axis=0) + points.max(axis=0)) / 2)
+    graph = LaneGraph([lane._replace(centre=lane.centre - origin) for lane in recording.lanes])
+    rows = resample(recording.tracks, origin)
+    if abs(points - origin).max() > MAX_EXTENT_M or abs(rows[:, X:Z]).max(initial=0) > 2 * MAX_EXTENT_M:
+        raise Unusable(f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across")
+
+    road, road_z = lane_pieces(graph, run_out=not recording.edges)
+    kerbs, kerb_z = np.empty((0, 4)), np.empty(0)
+    if recording.edges or recording.kerbs:
+        edges, others = Edges.of(recording.edges, origin), Edges.of(recording.kerbs, origin).outside(graph)
+        road, road_z = map(np.concat, zip((road, road_z), edges.surface(), strict=True))
+        kerbs, kerb_z = map(np.concat, zip(edges.kerbs(), others.kerbs(), strict=True))
+
+    has_heights = _fill_heights(graph, rows)
+    traffic = rows[rows[:, STEP].argsort(kind="stable")].astype(np.float32)
+    road, kerbs = road.astype(np.float32), kerbs.astype(np.float32)
+    scene = Scene(recording.group, origin, road, traffic[:, :Z].copy(), place=recording.place, kerbs=kerbs)
+    if scene.crowd > MAX_CROWD:
+        raise Unusable(f"the scene is over the limit of {MAX_CROWD:,} road users at one time")
+    if has_heights:
+        road_z, kerb_z = road_z.astype(np.float32), kerb_z.astype(np.float32)
+        scene = dataclasses.replace(scene, road_z=road_z, traffic_z=traffic[:, Z].copy(), kerb_z=kerb_z)
+    return Built(scene, graph, rows)
+
+
+def _fill_heights(graph: LaneGraph, rows: np.ndarray) -> bool:
+    """Give every row of traffic a height, in place. Returns false, and gives 0, if nothing is above anything else."""
+    given = np.isfinite(rows[:, Z])
+    places = np.concat([np.column_stack([graph.xy, graph.z]), rows[given][:, [X, Y, Z]]])
+    if not graph.z.any() or not levels.stacked(places):
+        rows[:, Z] = 0
+        return False
+    for track in np.split(rows, np.flatnonzero(np.diff(rows[:, USER])) + 1):
+        if not np.isfinite(track[:, Z]).all():
+            track[:, Z] = levels.ground_heights(graph, track[:, X : YAW + 1])
+    return True
