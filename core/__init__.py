@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from routegym.route import Route
 from routegym.state import Paths, RoadUsers, SimulatorState
 
 if TYPE_CHECKING:
     from routegym.envs.evaluation import evaluate
 
-__all__ = ["Paths", "RoadUsers", "SimulatorState", "evaluate"]
+__all__ = ["Paths", "RoadUsers", "Route", "SimulatorState", "evaluate"]
 
 for _name in ("Drive", "RouteDrive"):
     gymnasium.register(

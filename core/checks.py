@@ -37,17 +37,33 @@ def non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
-def points(name: str, value: Any) -> np.ndarray:
-    """A polyline as finite float64 (n, 2) points. A third coordinate is dropped."""
+def is_point(value: Any) -> bool:
+    """Whether `value` is an object with an `x` and a `y`, as many simulators give."""
+    return hasattr(value, "x") and hasattr(value, "y") and np.ndim(value.x) == 0
+
+
+def coordinates(value: Any) -> np.ndarray:
+    """A point or a sequence of them as a new float64 array."""
+    if not isinstance(value, np.ndarray) or value.dtype == object:
+        if is_point(value):
+            value = value.x, value.y
+        elif isinstance(value, list | tuple | np.ndarray) and len(value) and is_point(value[0]):
+            value = [(point.x, point.y) if is_point(point) else point[:2] for point in value]
+    return np.array(value, np.float64)
+
+
+def points(name: str, value: Any, edges: bool = False) -> np.ndarray:
+    """A polyline as finite float64 (n, 2) points. A third coordinate is dropped; with `edges`, four columns stay."""
     try:
-        array = np.asarray(value, dtype=np.float64)
+        array = coordinates(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a sequence of (x, y) points: {error}") from None
     if array.size == 0:
         raise ValueError(f"{name} is empty")
-    if array.ndim != 2 or array.shape[1] not in (2, 3):
-        raise ValueError(f"{name} must have shape (points, 2) or (points, 3), not {array.shape}")
-    array = array[:, :2]
+    if array.ndim != 2 or not 2 <= array.shape[1] <= 3 + edges:
+        shapes = "(points, 2), (points, 3) or (points, 4)" if edges else "(points, 2) or (points, 3)"
+        raise ValueError(f"{name} must have shape {shapes}, not {array.shape}")
+    array = array if array.shape[1] == 4 else array[:, :2]
     if not np.isfinite(array).all():
         row = int(np.isfinite(array).all(axis=1).argmin())
         raise ValueError(f"{name} is not finite (NaN or infinity) at point {row}: {array[row].tolist()}")

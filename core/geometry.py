@@ -71,6 +71,12 @@ def arc_lengths(line: np.ndarray) -> np.ndarray:
     return arc
 
 
+def turns(line: np.ndarray) -> np.ndarray:
+    """The angle, from 0 to pi, by which a polyline turns at each of its inner points."""
+    dx, dy = line[1:, 0] - line[:-1, 0], line[1:, 1] - line[:-1, 1]
+    return np.arctan2(abs(dx[:-1] * dy[1:] - dy[:-1] * dx[1:]), dx[:-1] * dx[1:] + dy[:-1] * dy[1:])
+
+
 def interpolate(at: np.ndarray, knots: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`np.interp` on every column of `rows`."""
     result = np.empty((*np.shape(at), rows.shape[1]))

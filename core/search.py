@@ -6,6 +6,7 @@ import numpy as np
 
 from routegym.arrays import BLOCK, Array, compiled_for_jax, least, namespace, pick, root
 from routegym.geometry import project
+from routegym.projection import first_closest
 from routegym.state import Paths
 
 _FAR_M = 1e15  # where padding is put: beyond any map, yet its square fits a float32
@@ -41,12 +42,6 @@ def _steps(values: Array, joined: Array) -> Array:
     return xp.where(joined, xp.concat([values[..., 1:], values[..., -1:]], axis=-1) - values, 0)
 
 
-def _first_closest(distance: Array) -> Array:
-    """The index of the first distance that equals the least, but for rounding."""
-    rounding_m = 1e-9 if distance.dtype == np.float64 else 1e-4
-    return (distance <= least(distance)[..., None] + rounding_m).argmax(axis=-1)
-
-
 class Path(NamedTuple):
     """One path for each element of a batch."""
 
@@ -58,7 +53,7 @@ class Path(NamedTuple):
         """The distance from `xy` (..., 2) to the path, and the arc length at the closest point."""
         xp = namespace(xy, self.arc_length)
         share, squared = self.segments.project(xy)
-        index = _first_closest(xp.sqrt(xp.where(self.segments.passes(share), squared, xp.inf)))
+        index = first_closest(xp.sqrt(xp.where(self.segments.passes(share), squared, xp.inf)))
         # Only the chosen segment is projected again, which keeps the search out of any gradient.
         x, y, dx, dy, joined = (pick(field, index) for field in self.segments)
         share, squared = project(xy[..., 0] - x, xy[..., 1] - y, dx, dy)
@@ -112,7 +107,7 @@ class Nearby(NamedTuple):
         """The closest on-route or off-route path, and whether there is any. Ties go to the first."""
         paths, xp = self.paths, namespace(self.distance)
         distance = xp.where(paths.on_route == on_route, self.distance, xp.inf)
-        index, found = _first_closest(distance)[..., None, None], least(distance) != xp.inf
+        index, found = first_closest(distance)[..., None, None], least(distance) != xp.inf
 
         def row(field: Array) -> Array:
             return xp.take_along_axis(field[(None,) * (index.ndim - field.ndim)], index, axis=-2)[..., 0, :]

@@ -2,23 +2,15 @@
 
 import numpy as np
 
-from routegym.arrays import Array
 from routegym.geometry import arc_lengths, norm, project
+from routegym.projection import MAX_DISTANCE_M, reach, tie_cost
 
-MAX_DISTANCE_M = 5.0  # the off-route metric's default limit
+PARKED_M = 0.1  # a log that gains less than this has no way to go
 _TIE_M = 0.1  # passes of one place differ by this much through their sampling alone
 _FOLLOW_STEP_M = 4.0
 
 
-def reach(moved: Array, max_distance: float) -> Array:
-    """How far along a path, either way, the closest point can move in one step.
-
-    Inside a right-angle corner it jumps by twice the car's distance from the path.
-    """
-    return 2 * (moved + max_distance)
-
-
-def _feet(line: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _projections(line: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each segment: its distance from `xy`, and the arc length and share at its closest point."""
     step = line[1:] - line[:-1]
     share, squared = project(xy[0] - line[:-1, 0], xy[1] - line[:-1, 1], step[:, 0], step[:, 1])
@@ -27,7 +19,7 @@ def _feet(line: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
 
 def passes(line: np.ndarray, xy: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
     """The distance and arc length of each pass of `line` by `xy` within `margin` of the closest."""
-    distance, arc, share = _feet(line, xy)
+    distance, arc, share = _projections(line, xy)
     is_pass = distance <= distance.min() + margin
     is_pass[:-1] &= share[:-1] < 1
     is_pass[1:] &= (share[1:] > 0) | (share[:-1] == 1)
@@ -39,8 +31,8 @@ def _near(line: np.ndarray, xy: np.ndarray, arc: float, radius: float) -> tuple[
     """The distance and arc length of the point closest to `xy` within `radius` of `arc` along `line`."""
     first, end = line[:, 2].searchsorted([arc - radius, arc + radius])
     first = min(max(int(first) - 1, 0), len(line) - 2)
-    distance, arcs, _ = _feet(line[first : max(end + 1, first + 2)], xy)
-    cost = distance + 1e-3 * np.maximum(abs(arcs - arc) - radius / 2, 0) + 1e6 * (abs(arcs - arc) > radius)
+    distance, arcs, _ = _projections(line[first : max(end + 1, first + 2)], xy)
+    cost = tie_cost(distance**2, arcs, arc, radius) + 1e12 * (abs(arcs - arc) > radius)
     best = cost.argmin()
     return distance[best], arcs[best]
 

@@ -12,7 +12,8 @@ from routegym.geometry import arc_lengths
 _ORIGIN_STEP_M = 1024.0  # origins are multiples of this, so float32 holds them exactly
 
 
-def _origin_near(xy: Array) -> Array:
+def origin_near(xy: Array) -> Array:
+    """A point near `xy` for positions to be relative to."""
     return namespace(xy).round(xy / _ORIGIN_STEP_M) * _ORIGIN_STEP_M
 
 
@@ -34,7 +35,7 @@ class Paths(NamedTuple):
         lines += [checks.points(f"off_route[{i}]", line) for i, line in enumerate(off_route)]
         if not lines:
             raise ValueError("the route is empty: on_route and off_route hold no path")
-        origin = _origin_near(lines[0][0])
+        origin = origin_near(lines[0][0])
         x, y, arc = np.zeros((3, len(lines), max(map(len, lines))))
         valid = np.zeros(x.shape, bool)
         for row, line in enumerate(lines):
@@ -209,4 +210,4 @@ def _refuse_non_finite(name: str, positions: np.ndarray, valid: np.ndarray) -> N
 def _log_origin(log_xy: Array, log_valid: Array) -> Array:
     xp = namespace(log_xy, log_valid)
     known = xp.where(log_valid[..., None], log_xy, 0)
-    return _origin_near(known.sum(axis=-2) / xp.maximum(log_valid.sum(axis=-1), 1)[..., None])
+    return origin_near(known.sum(axis=-2) / xp.maximum(log_valid.sum(axis=-1), 1)[..., None])

@@ -3,12 +3,12 @@
 from routegym import checks
 from routegym.arrays import Array, elementwise, namespace, pick
 from routegym.metrics.base import MetricResult, RouteMetric
+from routegym.projection import MAX_DISTANCE_M
 from routegym.search import Nearby
-from routegym.span import MAX_DISTANCE_M
+from routegym.span import PARKED_M
 from routegym.state import Paths, SimulatorState
 
 FULL_PROGRESS_VALUE = 1.0
-PARKED_M = 0.1  # a log that gains less than this has no way to go
 
 
 class ProgressionMetric(RouteMetric):
@@ -55,11 +55,17 @@ class OffRouteMetric(RouteMetric):
             relative = checks.non_negative("max_relative_distance", max_relative_distance)
             self.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH = relative
 
-    def value(self, to_route: Array, to_off_route: Array) -> Array:
-        """The metric, from the distances to the closest on-route and off-route paths."""
-        too_far = to_route > self.MAX_DISTANCE_TO_ROUTE_PATH
-        on_another = to_route - to_off_route > self.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH
+    @staticmethod
+    def beyond(to_route: Array, to_off_route: Array, max_distance: Array, max_relative_distance: Array) -> Array:
+        """The metric under any limits, from the distances to the closest on-route and off-route paths."""
+        too_far = to_route > max_distance
+        on_another = to_route - to_off_route > max_relative_distance
         return to_route * (too_far | on_another)
+
+    def value(self, to_route: Array, to_off_route: Array) -> Array:
+        """`beyond`, under this metric's limits."""
+        limits = self.MAX_DISTANCE_TO_ROUTE_PATH, self.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH
+        return self.beyond(to_route, to_off_route, *limits)
 
     def _measure(self, state: SimulatorState, paths: Paths) -> MetricResult:
         xp = namespace(state.xy)

@@ -1,5 +1,19 @@
-"""The route reward as pure functions, with no Gymnasium."""
+"""The route reward as pure functions on NumPy and JAX, with no Gymnasium."""
 
-from routegym.reward.payment import Outcome, RewardConfig, RewardTerms, endings, reward_info
+from routegym.reward.config import RewardConfig
+from routegym.reward.episode import Memory, Result
+from routegym.reward.functions import init, restart, step
+from routegym.reward.payment import Outcome, RewardTerms, endings, reward_info
 
-__all__ = ["Outcome", "RewardConfig", "RewardTerms", "endings", "reward_info"]
+__all__ = [
+    "Memory",
+    "Outcome",
+    "Result",
+    "RewardConfig",
+    "RewardTerms",
+    "endings",
+    "init",
+    "restart",
+    "reward_info",
+    "step",
+]

@@ -1,18 +1,16 @@
-"""The route reward as one pure function, shared by the wrappers and the JAX simulator."""
+"""What a step earns and how it ends, once the car has been found on its route."""
 
-import dataclasses
 import enum
-import functools
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from routegym import checks
 from routegym.arrays import Array, across, elementwise, pick
 from routegym.metrics import OffRouteMetric, ProgressionMetric
-from routegym.reward.tracking import Fix, Route, track
+from routegym.reward.config import Limits, RewardConfig
+from routegym.reward.tracking import Course, Location
+from routegym.route import Span
 
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
+_DRIVEN_SHARE = 1 - MAX_SKIPPED_SHARE - 1e-6  # less rounding
 
 
 class Outcome(enum.IntEnum):
@@ -30,60 +28,12 @@ class Outcome(enum.IntEnum):
 _RUNNING, _COLLISION, _OFF_ROAD, _OFF_ROUTE, _GOAL, _ENV_ENDED, _TIME_LIMIT = map(int, Outcome)
 
 
-@dataclasses.dataclass(frozen=True)
-class RewardConfig:
-    """The reward's settings. Distances are in metres.
-
-    Attributes:
-        progress_weight: What the whole route is worth.
-        goal_bonus: Paid once, on `GOAL`.
-        failure_penalty: Charged once, on `COLLISION`, `OFF_ROAD` or `OFF_ROUTE`.
-        off_route_weight: Charged for each metre that the off-route metric rises; refunded as it falls.
-        env_reward_weight: The share of the wrapped env's own reward that is kept.
-        goal_tolerance: The arc length before the goal that counts as reaching it.
-        terminate_off_route: Whether leaving the route ends the episode.
-        max_distance: See `OffRouteMetric`.
-        max_relative_distance: See `OffRouteMetric`.
-    """
-
-    progress_weight: float = 1.0
-    goal_bonus: float = 1.0
-    failure_penalty: float = 1.0
-    off_route_weight: float = 0.01
-    env_reward_weight: float = 0.0
-    goal_tolerance: float = 1.0
-    terminate_off_route: bool = True
-    max_distance: float = OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH
-    max_relative_distance: float = OffRouteMetric.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH
-
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            if name != "terminate_off_route":
-                object.__setattr__(self, name, checks.non_negative(name, value))
-        if not isinstance(self.terminate_off_route, bool | np.bool_):
-            raise ValueError(f"terminate_off_route must be True or False, not {self.terminate_off_route!r}")
-        if self.max_distance == 0:
-            raise ValueError("max_distance must be above 0, or every position is off route")
-
-    @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "RewardConfig":
-        """The config for keyword arguments, with the valid names listed if one is unknown."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        if unknown := sorted(settings.keys() - names):
-            raise TypeError(f"unknown reward setting {unknown[0]!r}; the settings are {', '.join(names)}")
-        return cls(**settings)
-
-    @functools.cached_property
-    def off_route_metric(self) -> OffRouteMetric:
-        return OffRouteMetric(self.max_distance, self.max_relative_distance)
-
-
 class Progress(NamedTuple):
-    """What the reward remembers of an episode."""
+    """How far an episode has come."""
 
-    cursor: Array  # (..., paths): the arc length on each on-route path when the car was last on route
+    cursor: Array  # (..., lanes): the arc length on each lane when the car was last on route
     frontier: Array  # (...): the greatest share of the route reached
-    skipped: Array  # (...): the share of the route passed while off it
+    skipped: Array  # (...): the share of the route passed while off it, or in a jump
     off_route: Array  # (...): the off-route metric
 
 
@@ -96,6 +46,7 @@ class Events(NamedTuple):
     truncated: Array
     reward: Array
     in_goal: Array = True  # see `SimulatorState`
+    arrived: Array = False  # by the env's own judgement
 
 
 class RewardTerms(NamedTuple):
@@ -108,46 +59,57 @@ class RewardTerms(NamedTuple):
     env: Array
 
 
-def locate(config: RewardConfig, route: Route, memory: Progress, before: Array, now: Array) -> Fix:
-    """Find the car on its route after a step between two positions, each a pair of x and y."""
-    lost = None if config.terminate_off_route else memory.off_route > 0
-    return track(route, memory.cursor, before, now, config.max_distance, lost)
+def off_route_distance(route: Course, limits: Limits, location: Location) -> Array:
+    """The off-route metric at a location."""
+    distance = location.distance
+    limit = elementwise(limits.by_edges).where(limits.by_edges, location.edge, limits.max_distance)
+    in_doubt = (distance > limits.max_relative_distance) & (distance <= limit)
+    to_off_route = route.to_off_route(location.x, location.y, in_doubt)
+    return OffRouteMetric.beyond(distance, to_off_route, limit, limits.max_relative_distance)
 
 
-def route_reward(
-    config: RewardConfig, route: Route, memory: Progress, fix: Fix, events: Events
+def pay(
+    config: RewardConfig,
+    limits: Limits,
+    span: Span,
+    before: Progress,
+    location: Location,
+    off_route: Array,
+    jumped: Array,
+    events: Events,
 ) -> tuple[Progress, RewardTerms, Array]:
-    """Pay for one step. Returns the new memory, the reward's terms and the `Outcome`."""
-    xp = elementwise(fix.distance)
-    in_doubt = (fix.distance > config.max_relative_distance) & (fix.distance <= config.max_distance)
-    off_route = config.off_route_metric.value(fix.distance, route.to_off_route(fix.x, fix.y, in_doubt))
+    """Pay for one step. Returns the new progress, the reward's terms and the `Outcome`."""
+    xp = elementwise(location.distance)
     on_route = off_route == 0
 
-    start, goal = pick(route.start, fix.path), pick(route.goal, fix.path)
-    share = xp.minimum(ProgressionMetric.share(fix.arc, start, goal), 1.0)
-    reached = xp.where(on_route, xp.maximum(memory.frontier, share), memory.frontier)
-    jumped = xp.where(memory.off_route > 0, reached - memory.frontier, 0.0)
-    arrived = on_route & (fix.arc >= goal - config.goal_tolerance) & events.in_goal
+    start, goal = pick(span.start, location.lane), pick(span.goal, location.lane)
+    share = xp.minimum(ProgressionMetric.share(location.arc, start, goal), 1.0)
+    reached = xp.where(on_route, xp.maximum(before.frontier, share), before.frontier)
+    missed = xp.where((before.off_route > 0) | jumped, reached - before.frontier, 0.0)
+    skipped = before.skipped + missed
 
-    strayed = arrived & (memory.skipped + jumped > MAX_SKIPPED_SHARE)
-    if config.terminate_off_route:
-        strayed = strayed | (off_route != 0)
-    outcome = xp.where(arrived, _GOAL, env_outcome(events))
+    at_goal = (location.arc >= goal - limits.goal_tolerance) | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
+    arrived = xp.where(jumped, False, on_route & at_goal & events.in_goal)
+    strayed = (arrived & (skipped > MAX_SKIPPED_SHARE)) | (config.terminate_off_route & (off_route != 0))
+    crashed = events.collided | events.off_road
+    failed = crashed | strayed
+
+    reported = env_outcome(events)
+    outcome = xp.where(arrived, _GOAL, reported)
     outcome = xp.where(strayed, _OFF_ROUTE, outcome)
-    outcome = xp.where(events.collided | events.off_road, env_outcome(events), outcome)
-    failed = events.collided | events.off_road | strayed
+    outcome = xp.where(crashed, reported, outcome)
 
-    frontier = xp.where(failed, memory.frontier, xp.where(arrived, 1.0, reached))
-    jumped = xp.where(failed, 0.0, jumped)
+    frontier = xp.where(failed, before.frontier, xp.where(arrived, 1.0, reached))
+    missed = xp.where(failed, 0.0, missed)
     terms = RewardTerms(
-        progress=config.progress_weight * (frontier - memory.frontier - jumped),
-        goal=xp.where(outcome == _GOAL, config.goal_bonus, 0.0),
-        failure=xp.where(failed, -config.failure_penalty, 0.0),
-        off_route=xp.where(failed, 0.0, config.off_route_weight * (memory.off_route - off_route)),
-        env=config.env_reward_weight * events.reward,
+        config.progress_weight * (frontier - before.frontier - missed),
+        xp.where(outcome == _GOAL, config.goal_bonus, 0.0),
+        xp.where(failed, -config.failure_penalty, 0.0),
+        xp.where(failed, 0.0, config.off_route_weight * (before.off_route - off_route)),
+        config.env_reward_weight * events.reward,
     )
-    cursor = xp.where(across(on_route), fix.cursor, memory.cursor)
-    return Progress(cursor, frontier, memory.skipped + jumped, off_route), terms, outcome
+    cursor = xp.where(across(on_route), location.cursor, before.cursor)
+    return Progress(cursor, frontier, before.skipped + missed, off_route), terms, outcome
 
 
 def env_outcome(events: Events) -> Array:

@@ -2,83 +2,143 @@
 
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from routegym.arrays import Array, across, elementwise, first_least, pick
+from routegym.arrays import Array, across, elementwise, first_least, namespace, pick
 from routegym.geometry import project
-from routegym.span import reach
+from routegym.projection import MAX_DISTANCE_M, Projection, reach
+from routegym.route import Crossing, Ends, Span
 
-_TIE_M = 1e-3  # paths this close are one lane; above float32 rounding, so NumPy and JAX choose alike
-
-
-class Feet(NamedTuple):
-    """The point of each on-route path that is closest to the car; each field is (..., paths)."""
-
-    distance: Array
-    arc: Array
-    left: Array  # how far the car is to the left of the path
+_TIE_M = 1e-3  # lanes this close are one; above float32 rounding, so NumPy and JAX choose alike
+_JUMP_RATIO = 3.0  # no car gets this much faster from one step to the next, once it is under way
+_MOVED_M = 1e-3  # enough to tell which way a car faces
 
 
-class Route(Protocol):
-    """A batch of routes, laid out for searching. A route with fewer paths repeats its first."""
+class Course(Protocol):
+    """What the reward asks of a batch of routes. `Route` is one; the others are faster for their own cases."""
 
     @property
-    def start(self) -> Array:
-        """The arc length of the start on each path, (..., paths)."""
+    def origin(self) -> Array:
+        """What positions are relative to, (..., 2)."""
 
     @property
-    def goal(self) -> Array:
-        """The arc length of the goal on each path, (..., paths)."""
+    def scale(self) -> Array:
+        """See `Route`."""
 
-    def ends(self, cursor: Array, radius: Array) -> tuple[Array, Array, Array] | None:
-        """The x, y and arc length of each path's last point, or `None` if no car has one within its reach."""
+    @property
+    def half_width(self) -> Array:
+        """See `Route`."""
 
-    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
-        """Search each path within `radius` (...) of `cursor` (..., paths), or whole where `anywhere`."""
+    def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
+        """The span and the cursor of a car that starts at (x, y). They may be wrong where not `wanted`."""
+
+    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, span: Span, anywhere: Array) -> Projection:
+        """Search each lane within `radius` (...) of `cursor` (..., lanes), or whole where `anywhere` is true."""
+
+    def near_end(self, span: Span, cursor: Array, radius: Array) -> bool:
+        """Whether any car may have one of `span.ends` within its reach."""
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
         """The distance to the closest off-route path. It may be too great where not `needed`."""
 
-    def points(self, path: Array, arc: Array) -> tuple[Array, Array]:
-        """The x and y at arc lengths (..., n) of one path (...), which goes straight on past its end."""
 
-
-class Fix(NamedTuple):
+class Location(NamedTuple):
     """Where a car is on its route."""
 
     x: Array  # (...): the position that is judged
     y: Array
-    path: Array  # (...): the closest on-route path
-    distance: Array  # (...): to that path
-    arc: Array  # (...): on that path
-    cursor: Array  # (..., paths): the arc length on every path
-    left: Array  # (..., paths)
+    lane: Array  # (...): the closest
+    distance: Array  # (...): to that lane's centre
+    edge: Array  # (...): from that lane's centre to its edge on the car's side
+    arc: Array  # (...): on that lane
+    cursor: Array  # (..., lanes): the arc length on every lane
+    left: Array  # (..., lanes)
 
 
-def pass_cost(squared: Array, arc: Array, cursor: Array, radius: Array) -> Array:
-    """A squared distance, raised slightly far from the cursor: of two laps, the nearer one wins the tie."""
-    excess = elementwise(arc).maximum(abs(arc - cursor) - radius / 2, 0)
-    return squared + 0.2 * excess / (excess + 200)
+class Move(NamedTuple):
+    """A car's step in a straight line. Each field is (...)."""
+
+    x: Array  # where it ends
+    y: Array
+    dx: Array
+    dy: Array
+    length: Array
+
+    @classmethod
+    def between(cls, x0: Array, y0: Array, x: Array, y: Array) -> "Move":
+        dx, dy = x - x0, y - y0
+        return cls(x, y, dx, dy, (dx * dx + dy * dy) ** 0.5)
 
 
-def track(
-    route: Route, cursor: Array, before: Array, now: Array, max_distance: float, lost: Array | None = None
-) -> Fix:
-    """Find the car after a step from `before` to `now`, on the stretches within its reach of `cursor`.
+class Pace(NamedTuple):
+    """How long a car's steps have been. Each field is (...)."""
 
-    Where `lost` is true, the paths count whole.
-    """
-    (x, y), dx, dy = now, now[0] - before[0], now[1] - before[1]
-    radius = reach((dx * dx + dy * dy) ** 0.5, max_distance)
-    distance, arc, left = route.closest(x, y, cursor, radius, lost)
-    if (ends := route.ends(cursor, radius)) is None:
-        path = first_least(distance, _TIE_M)
-        return Fix(x, y, path, pick(distance, path), pick(arc, path), arc, left)
+    longest: Array  # of those that it drove; negative before the first
+    allowed: Array  # a next step that is longer than this is a jump
 
-    # A step that passes the end of a path is judged where it comes closest to that end.
-    share, squared = project(ends[0] - across(before[0]), ends[1] - across(before[1]), across(dx), across(dy))
-    passed = (ends[2] - cursor <= across(radius)) & (share > 0) & (share < 1) & (np.sqrt(squared) < distance)
-    distance, arc = np.where(passed, np.sqrt(squared), distance), np.where(passed, ends[2], arc)
-    path = first_least(distance, _TIE_M)
-    back = pick(passed * (1 - share), path)
-    return Fix(x - back * dx, y - back * dy, path, pick(distance, path), pick(arc, path), arc, left)
+    def after(self, length: Array, jumped: Array, scale: Array) -> "Pace":
+        """The pace after one more step. Jumps in a row raise what is allowed, as the car may simply be fast."""
+        xp = elementwise(length)
+        longest = xp.where(jumped, self.longest, xp.maximum(self.longest, length))
+        return Pace(longest, _JUMP_RATIO * xp.where(jumped, self.allowed, longest) + MAX_DISTANCE_M * scale)
+
+
+class Overshoot(NamedTuple):
+    """Where a step comes closest to the end of each lane. Each field is (..., lanes)."""
+
+    passes: Array  # whether that is before the step's own end, with the lane's end within reach
+    share: Array  # of the step
+    distance: Array
+
+    @classmethod
+    def of(cls, route: Course, span: Span, cursor: Array, move: Move, max_distance: Array) -> "Overshoot | None":
+        """`None` if no car is near an end."""
+        ends, radius = span.ends, reach(move.length, max_distance)
+        if ends is None or not route.near_end(span, cursor, radius):
+            return None
+        x, y = ends.x - across(move.x - move.dx), ends.y - across(move.y - move.dy)
+        share, squared = project(x, y, across(move.dx), across(move.dy))
+        return cls((ends.arc - cursor <= across(radius)) & (share > 0) & (share < 1), share, squared**0.5)
+
+    def share_driven(self, max_distance: Array) -> Array:
+        """The share of the step that comes before it runs off the route's end."""
+        finishes = self.passes & (self.distance <= across(max_distance))
+        return namespace(self.share).where(finishes, self.share, 1).min(axis=-1)
+
+
+def turned_at_crossing(span: Span, cursor: Array, move: Move) -> tuple[Span, Array]:
+    """The span and the cursor, on whichever stretch of a crossing the car's first move is along."""
+    crossing, ends = span.crossing, span.ends
+    if crossing is None or ends is None:
+        return span, cursor
+    moved = move.length > _MOVED_M
+    shift = crossing.shift * across(moved & (move.dx * crossing.x + move.dy * crossing.y > 0))
+    xp = elementwise(move.length)
+    settled = Crossing(xp.where(moved, 0.0, crossing.x), xp.where(moved, 0.0, crossing.y), crossing.shift)
+    return Span(span.start + shift, span.goal + shift, Ends(ends.x, ends.y, ends.arc + shift), settled), cursor + shift
+
+
+def locate(
+    route: Course,
+    span: Span,
+    cursor: Array,
+    move: Move,
+    max_distance: Array,
+    anywhere: Array = None,
+    overshoot: Overshoot | None = None,
+) -> Location:
+    """Find the car after `move`, on the stretches within its reach of `cursor`, or on all where `anywhere`."""
+    x, y = move.x, move.y
+    distance, arc, left, outside = route.closest(x, y, cursor, reach(move.length, max_distance), span, anywhere)
+    if overshoot is None or span.ends is None:
+        lane = first_least(outside, _TIE_M)
+    else:
+        # A step that passes the end of a lane is judged where it comes closest to that end.
+        xp = namespace(overshoot.share)
+        passed = overshoot.passes & (overshoot.distance < distance) & across(move.length > 0)
+        outside = xp.where(passed, overshoot.distance - distance + outside, outside)
+        distance = xp.where(passed, overshoot.distance, distance)
+        arc = xp.where(passed, span.ends.arc, arc)
+        lane = first_least(outside, _TIE_M)
+        back = pick(passed * (1 - overshoot.share), lane)
+        x, y = x - back * move.dx, y - back * move.dy
+    nearest = pick(distance, lane)
+    return Location(x, y, lane, nearest, nearest - pick(outside, lane), pick(arc, lane), arc, left)

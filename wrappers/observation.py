@@ -7,8 +7,9 @@ import numpy as np
 
 from routegym.arrays import Array, namespace, pick
 from routegym.geometry import to_frame
-from routegym.reward.tracking import Fix, Route, track
-from routegym.span import MAX_DISTANCE_M
+from routegym.reward.episode import standing
+from routegym.reward.single import SingleRoute
+from routegym.reward.tracking import Location
 from routegym.wrappers.route_reward import RouteReward
 
 LOOKAHEAD_M = np.array([0, 4, 8, 13, 20, 30, 45, 70], np.float32)
@@ -20,21 +21,26 @@ ROUTE_FEATURES = 2 * len(LOOKAHEAD_M) + 3
 _HALF_LANE_M = 1.75
 
 
-def route_features(route: Route, fix: Fix, x: Array, y: Array, cos: Array, sin: Array) -> list[Array]:
-    """The route as a car at (x, y) with heading (cos, sin) sees it: blocks to join on the last axis.
+def route_features(
+    route: Any, goal: Array, location: Location, car: tuple[Array, ...], edges: tuple[Array, Array] | None = None
+) -> list[Array]:
+    """The route as a `car` (its x, y, and its heading's cos and sin) sees it: blocks to join on the last axis.
 
     They are how far ahead each look-ahead point is, how far left, and then the room to the left, the room to
-    the right and the distance to the goal.
+    the right and the distance to the goal. All distances shrink with the route's scale. `route` has `points`
+    and `scale`. `edges` is the metres to each lane's left and right edge, if the route has widths.
     """
-    xp = namespace(fix.cursor)
-    px, py = route.points(fix.path, fix.arc[..., None] + LOOKAHEAD_M)
+    x, y, cos, sin = car
+    xp, scale = namespace(location.cursor), route.scale
+    px, py = route.points(location.lane, location.arc[..., None] + scale * LOOKAHEAD_M)
     ahead, left = to_frame(px - x[..., None], py - y[..., None], cos[..., None], sin[..., None])
+    left_edge, right_edge = edges or (_HALF_LANE_M * scale,) * 2
     rest = [
-        (_HALF_LANE_M - fix.left.min(axis=-1)) / ROOM_SCALE_M,
-        (_HALF_LANE_M + fix.left.max(axis=-1)) / ROOM_SCALE_M,
-        (pick(route.goal, fix.path) - fix.arc) / DISTANCE_SCALE_M,
+        (left_edge - location.left).max(axis=-1) / (scale * ROOM_SCALE_M),
+        (right_edge + location.left).max(axis=-1) / (scale * ROOM_SCALE_M),
+        (pick(goal, location.lane) - location.arc) / (scale * DISTANCE_SCALE_M),
     ]
-    return [ahead / POINT_SCALE_M, left / POINT_SCALE_M, xp.stack(rest, axis=-1)]
+    return [ahead / (scale * POINT_SCALE_M), left / (scale * POINT_SCALE_M), xp.stack(rest, axis=-1)]
 
 
 class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -65,26 +71,32 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        route, xy = self._reward.route, self._reward.xy
-        fix = track(route, self._reward.memory.cursor, xy, xy, MAX_DISTANCE_M)
-        x, y = route.points(fix.path, fix.arc + np.array([0, 1.0]))
-        self._yaw = np.arctan2(y[1] - y[0], x[1] - x[0])
-        return self._observe(observation, fix), info
+        route, memory = self._route, self._reward.memory
+        location = standing(route, memory, self._reward.reward_config.limits(route.scale, route.half_width))
+        x, y = route.points(location.lane, location.arc + np.array([0, route.scale]))
+        self._yaw, self._xy = np.arctan2(y[1] - y[0], x[1] - x[0]), np.array([memory.x, memory.y])
+        return self._observe(observation, location), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        before = getattr(self._reward, "xy", ())
         observation, reward, terminated, truncated, info = self.env.step(action)
-        dx, dy = np.subtract(self._reward.xy, before)
+        before, self._xy = self._xy, np.array([self._reward.memory.x, self._reward.memory.y])
+        dx, dy = self._xy - before
         if dx * dx + dy * dy > 1e-6:
             self._yaw = np.arctan2(dy, dx)
-        return self._observe(observation, self._reward.fix), reward, terminated, truncated, info
+        return self._observe(observation, self._reward.result.location), reward, terminated, truncated, info
 
-    def _observe(self, observation: Any, fix: Fix) -> dict[str, Any]:
-        yaw = self._reward.simulator_state.yaw
-        yaw = self._yaw if yaw is None else np.float64(yaw)
+    @property
+    def _route(self) -> SingleRoute:
+        assert self._reward.route is not None
+        return self._reward.route
+
+    def _observe(self, observation: Any, location: Location) -> dict[str, Any]:
+        route, goal = self._route, np.array(self._reward.memory.span.goal)
+        yaw = self._yaw if self._reward.yaw is None else np.float64(self._reward.yaw)
         if not np.isfinite(yaw):
             raise ValueError(f"the car's heading is not finite: {yaw}")
-        x, y = np.array(self._reward.xy)
-        blocks = route_features(self._reward.route.table, Fix(*map(np.asarray, fix)), x, y, np.cos(yaw), np.sin(yaw))
+        car = *self._xy, np.cos(yaw), np.sin(yaw)
+        edges = route.edges(location.cursor) if route.half_width else None
+        blocks = route_features(route, goal, Location(*map(np.asarray, location)), car, edges)
         own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}
         return {**own, "route": np.concat(blocks).clip(-BOUND, BOUND).astype(np.float32)}

@@ -1,19 +1,24 @@
 """The route reward as a Gymnasium wrapper."""
 
+import math
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
-from routegym.reward.payment import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
+from routegym import reward
+from routegym.reward import RewardConfig, endings, reward_info
 from routegym.reward.single import SingleRoute
-from routegym.reward.table import RouteTable
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
 from routegym.wrappers.infos import with_reward_info
+from routegym.wrappers.monitor import InnerMonitor
+from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reader, Source
 from routegym.wrappers.trace import Trace
 
 STEPPED_PAST_THE_END = "the episode has ended, and earns nothing more: call reset()"
+RESET_TRIES = 5
+_NO_TERMS = (0.0,) * len(reward.RewardTerms._fields)
 
 
 class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -23,7 +28,8 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     Progress (the whole route is worth 1), a bonus at the goal and a penalty on failure: see `RewardConfig`.
 
     ## Start
-    The route is read once, after each reset. `ValueError` says if it cannot be driven.
+    The route is read once, after each reset. If it cannot be driven, the env is reset again; after five tries,
+    `ValueError` says why.
 
     ## End
     `info["outcome"]` is an `Outcome`. Time limits truncate; every other ending terminates.
@@ -34,7 +40,7 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     - `settings`: the fields of `RewardConfig`.
     """
 
-    def __init__(self, env: gym.Env, source: sources.Source | None = None, **settings: Any):
+    def __init__(self, env: gym.Env, source: Source | None = None, **settings: Any):
         if isinstance(env, gym.vector.VectorEnv):
             raise TypeError("RouteReward wraps one env; use VectorRouteReward for a vector env")
         # A source may hold a connection to its simulator, which cannot be copied.
@@ -43,52 +49,89 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.reward_config = RewardConfig.from_settings(settings)
         self.source = sources.resolve(env, source)
         self.trace: Trace | None = None
-        self._state: SimulatorState | None = None
+        self.route: SingleRoute | None = None
+        self._reader: Reader = sources.reader(self.source)
+        self._monitor = InnerMonitor.inside(env)
 
     @property
     def simulator_state(self) -> SimulatorState:
         """The state that the last reward was computed from."""
-        if self._state is None:
+        if self.route is None:
             raise gym.error.ResetNeeded("call reset() before reading simulator_state")
-        return self._state
+        return self._reader.state
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.trace = None
-        observation, info = self.env.reset(seed=seed, options=options)
-        if hasattr(self.source, "reset"):
-            self.source.reset(self.env)
-        state = self._state = sources.read(self.source, self.env)
-        self._origin = state.origin
-        xy = sources.position(state, self._origin)
-        table, cursor = RouteTable.begin(state, self.reward_config, xy)
-        self.route, self.xy = SingleRoute(table), xy.tolist()
-        self.memory = Progress(cursor.tolist(), 0.0, 0.0, 0.0)
-        self.trace = Trace(state._replace(xy=xy))
-        return observation, with_reward_info(info, reward_info(0.0, 0.0, (0.0,) * 5, 0))
+        self.trace, errors = None, []
+        while len(errors) < RESET_TRIES:
+            # Only the first try is seeded, so the rest draw new starts. Some envs take no options.
+            arguments: dict[str, Any] = {"options": options} if options else {}
+            observation, info = self.env.reset(seed=None if errors else seed, **arguments)
+            try:
+                self._begin()
+            except ValueError as error:
+                errors.append(error)
+                continue
+            if errors:
+                gym.logger.warn("the env was reset again, because %s", errors[0])
+            return observation, with_reward_info(info, reward_info(0.0, 0.0, _NO_TERMS, 0))
+        raise errors[0]
+
+    def _begin(self) -> None:
+        route, state = self._reader.start(self.env, self.reward_config.max_distance)
+        if self.route is None or self.route.route is not route:
+            self.route = SingleRoute(route)
+        self._origin = route.origin.tolist()
+        self.memory = reward.init(self.route, self._relative(state.map_xy), self.reward_config)
+        self.yaw = state.yaw
+        self.trace = Trace(state._replace(xy=np.array(state.xy, np.float64)))
+
+    def _relative(self, map_xy: np.ndarray) -> tuple[float, float]:
+        x, y = map_xy.tolist()
+        if not math.isfinite(x + y):
+            raise ValueError(f"the car's position is not finite: {[x, y]}")
+        return x - self._origin[0], y - self._origin[1]
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        trace = self.trace
-        if trace is None:
+        trace, route, config = self.trace, self.route, self.reward_config
+        if trace is None or route is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         observation, env_reward, terminated, truncated, info = self.env.step(action)
         if trace.outcome:
             gym.logger.warn(STEPPED_PAST_THE_END)
-            added = reward_info(
-                self.memory.frontier - self.memory.skipped, self.memory.off_route, (0.0,) * 5, trace.outcome
-            )
+            last = self.result
+            added = reward_info(float(last.route_progress), float(last.off_route_distance), _NO_TERMS, trace.outcome)
             return observation, 0.0, *endings(trace.outcome), with_reward_info(info, added)
-        state = self._state = sources.read(self.source, self.env)
-        config, before = self.reward_config, self.xy
-        if state.valid:
-            self.xy = sources.position(state, self._origin).tolist()
-        kept = float(env_reward) if config.env_reward_weight else 0.0
-        flags = bool(state.collided), bool(state.off_road), bool(terminated), bool(truncated)
-        events = Events(*flags, reward=kept, in_goal=bool(state.in_goal))
-        fix = self.fix = locate(config, self.route, self.memory, before, self.xy)
-        memory, parts, outcome = route_reward(config, self.route, self.memory, fix, events)
-        self.memory, trace.outcome = memory, outcome
-        progress, off_route = float(memory.frontier - memory.skipped), float(memory.off_route)
-        terms = tuple(map(float, parts))
-        trace.add((*self.xy, np.nan if state.yaw is None else float(state.yaw), progress, off_route, *terms))
-        info = with_reward_info(info, reward_info(progress, off_route, terms, outcome))
-        return observation, sum(terms), *endings(outcome), info
+
+        terminated, truncated = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
+        now = self._reader.read(self.env, info)
+        memory, result = reward.step(
+            route,
+            self.memory,
+            self._relative(now.xy) if now.valid else (self.memory.x, self.memory.y),
+            collided=_one_flag("collided", now.collided),
+            off_road=_one_flag("off_road", now.off_road),
+            arrived=_one_flag("arrived", now.arrived),
+            terminated=terminated,
+            truncated=truncated,
+            in_goal=bool(now.in_goal),
+            env_reward=float(env_reward) if config.env_reward_weight else 0.0,
+            config=config,
+        )
+        self.memory, self.result, self.yaw, trace.outcome = memory, result, now.yaw, result.outcome
+
+        progress, off_route = float(result.route_progress), float(result.off_route_distance)
+        terms = tuple(map(float, result.reward_terms))
+        trace.add((memory.x, memory.y, math.nan if now.yaw is None else float(now.yaw), progress, off_route, *terms))
+        info = with_reward_info(info, reward_info(progress, off_route, terms, result.outcome))
+        step = observation, float(result.reward), result.terminated, result.truncated, info
+        if self._monitor is not None:
+            self._monitor.record(step)
+        return step
+
+
+def _one_flag(name: str, value: Any) -> bool:
+    if value is False or value is True:
+        return value
+    if isinstance(value, dict) or np.size(value) != 1:
+        raise ValueError(f"{name} is {value!r}, not one flag; {SEVERAL_AGENTS}")
+    return bool(np.asarray(value).item())

@@ -1,17 +1,21 @@
 """The route reward for a whole vector env, in one batched computation a step."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from routegym.arrays import padded_runs
-from routegym.reward.payment import Events, Progress, RewardConfig, endings, locate, reward_info, route_reward
-from routegym.reward.table import RouteTable
-from routegym.state import SimulatorState
+from routegym import reward
+from routegym.reward import Memory, RewardConfig, RewardTerms, endings, reward_info
+from routegym.reward.episode import UnusableStart
+from routegym.route import Route
+from routegym.trees import leaves, mapped, put_padded
 from routegym.wrappers import sources
 from routegym.wrappers.infos import overlay, with_masks, with_reward_info
+from routegym.wrappers.route_reward import RESET_TRIES
+from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reading, VectorReader
 
 _WRAP_EACH = "or wrap each sub-env in RouteReward"
 
@@ -42,84 +46,145 @@ class VectorRouteReward(gym.vector.VectorWrapper):
             source = env.unwrapped
             if not hasattr(source, "poses"):
                 source = _own_state
-        self._source = source if hasattr(source, "poses") else _BatchedStates(source)
-        self._routes: list[Any] = []
-        self._route: RouteTable
+        elif not hasattr(source, "poses"):
+            sources.check(source)
+        self._reader: VectorReader = copy.copy(sources.reader(source))
+        fixed = self._reader.fixed_route
+        if fixed is not None and fixed.shape not in ((), (self.num_envs,)):
+            raise ValueError(f"route must be one Route or a batch of {self.num_envs}, not of shape {fixed.shape}")
+        self._route: Any = fixed
+        self._routes: dict[int, Route] = {}
+        self._memory: Any = None
         self._ended, self._env_ended = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
-        self._origin, self._xy = np.zeros((self.num_envs, 2)), np.zeros((self.num_envs, 2))
-        self._memory = Progress(np.zeros((self.num_envs, 1)), *np.zeros((3, self.num_envs)))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        if not self._routes and not mask.all():
+        options = dict(options or {})
+        mask = np.array(options.get("reset_mask", np.ones(self.num_envs, bool)))
+        if mask.all():
+            self._memory = None
+        elif self._memory is None:
             raise gym.error.ResetNeeded("reset every env once before passing a reset_mask")
-        observation, info = self._reset_inner(mask, seed, options and dict(options))
-        self._begin(mask)
-        return observation, self._info(info, np.zeros((5, self.num_envs)), np.zeros(self.num_envs, int), mask)
+        observation, info = self._reset_inner(mask, seed, options)
+        observation, info = self._begin(mask, observation, info, options)
+        return observation, self._info(info, np.zeros((len(RewardTerms._fields), self.num_envs)), mask)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        config, fresh = self.reward_config, self._ended.copy()
-        if not self._routes:
+        config, fresh = self.reward_config, self._ended
+        if self._memory is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         if self._mode == AutoresetMode.DISABLED and fresh.any():
             raise gym.error.ResetNeeded(f"env {fresh.argmax()} has ended: reset it with options['reset_mask']")
         observation, env_reward, terminated, truncated, info = self.env.step(actions)
+        if np.shape(terminated) != fresh.shape:
+            raise ValueError(f"terminated must be one flag for each of the {self.num_envs} envs; {SEVERAL_AGENTS}")
+        now = self._reader.read_all(self.env, info)
+
+        # The episodes of the fresh envs have ended, so this step earns them nothing.
+        last_xy = np.column_stack([self._memory.x, self._memory.y]) + self._route.origin
+        self._memory, result = reward.step(
+            self._route,
+            self._memory,
+            np.where((np.asarray(now.valid) & ~fresh)[:, None], now.xy, last_xy),
+            collided=now.collided,
+            off_road=now.off_road,
+            arrived=now.arrived,
+            terminated=terminated,
+            truncated=truncated,
+            in_goal=np.asarray(now.in_goal),
+            env_reward=np.asarray(env_reward) if config.env_reward_weight else 0.0,
+            config=config,
+        )
         if (ours := fresh & ~self._env_ended).any():
-            observation, first_info = self._reset_inner(ours, None, {"reset_mask": ours.copy()})
+            observation, first_info = self._reset_inner(ours, None, {"reset_mask": ours.copy()}, now)
             info = overlay(info, first_info, ours)
         if fresh.any():
-            self._begin(fresh)
-        state, before = self._source.poses(self.env), self._xy
-        self._xy = np.where(np.asarray(state.valid)[..., None], self._position(state), before)
-        flags = (np.asarray(flag, bool) & ~fresh for flag in (state.collided, state.off_road, terminated, truncated))
-        kept = np.where(~fresh & (config.env_reward_weight > 0), env_reward, 0.0)
-        events = Events._make((*flags, kept, np.asarray(state.in_goal, bool)))
-        fix = locate(config, self._route, self._memory, before.T, self._xy.T)
-        self._memory, parts, outcome = route_reward(config, self._route, self._memory, fix, events)
-        terms = np.where(fresh, 0.0, parts)
-        self._ended, self._env_ended = outcome != 0, events.terminated | events.truncated
-        info = self._info(info, terms, outcome, np.ones(self.num_envs, bool))
-        return observation, terms.sum(axis=0), *endings(outcome), info
+            observation, info = self._begin(fresh, observation, info, {})
 
-    def _position(self, state: SimulatorState) -> np.ndarray:
-        if state.xy.shape != (self.num_envs, 2):
-            raise ValueError(f"the source must give positions of shape {self.num_envs, 2}, not {state.xy.shape}")
-        return sources.position(state, self._origin)
+        outcome = self._memory.outcome
+        self._ended, self._env_ended = outcome != 0, np.asarray(terminated, bool) | np.asarray(truncated, bool)
+        info = self._info(info, result.reward_terms, np.ones(self.num_envs, bool))
+        return observation, result.reward, *endings(outcome), info
 
-    def _reset_inner(self, mask: np.ndarray, seed: Any, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        others = None if mask.all() else self._source.poses(self.env).map_xy[~mask]
-        result = self.env.reset(seed=seed, options=options)
-        if others is not None and not np.array_equal(others, self._source.poses(self.env).map_xy[~mask], True):
+    def _reset_inner(self, mask: np.ndarray, seed: Any, options: dict[str, Any], before: Reading | None = None) -> Any:
+        """Reset the sub-envs in `mask`, and check that the others stay where they were `before`."""
+        if not mask.all():
+            before = before or self._reader.read_all(self.env, {})
+        arguments: dict[str, Any] = {"options": dict(options)} if options else {}
+        result = self.env.reset(seed=seed, **arguments)
+        if before and not np.array_equal(before.xy[~mask], self._reader.read_all(self.env, {}).xy[~mask], True):
             raise ValueError(
                 f"{type(self.env.unwrapped).__name__} ignores options['reset_mask'], so single sub-envs cannot "
                 f"be reset: use SyncVectorEnv or AsyncVectorEnv, {_WRAP_EACH}"
             )
         return result
 
-    def _begin(self, mask: np.ndarray) -> None:
-        """Read the routes of the sub-envs that have just been reset."""
-        count, indices = self.num_envs, np.flatnonzero(mask)
-        routes, cursors = list(self._routes) or [None] * count, {}
-        for i, state in zip(indices, self._source.starts(self.env, indices), strict=True):
-            try:
-                self._origin[i], self._xy[i] = state.origin, sources.position(state, state.origin)
-                routes[i], cursors[i] = RouteTable.begin(state, self.reward_config, self._xy[i])
-            except ValueError as error:
-                raise ValueError(f"env {i}: {error}") from None
-        if not (self._routes and all(self._route.put(i, routes[i]) for i in indices.tolist())):
-            self._route = RouteTable.stack(routes)
-        self._routes = routes
-        paths, old = self._route.start.shape[1], self._memory.cursor
-        cursor = old[:, padded_runs(np.array(old.shape[1:]), paths)[0]]
-        for i, own in cursors.items():
-            cursor[i] = own[padded_runs(np.array(own.shape), paths)[0]]
-        self._memory = Progress(cursor, *(np.where(mask, 0.0, field) for field in self._memory[1:]))
-        self._ended, self._env_ended = self._ended & ~mask, self._env_ended & ~mask
+    def _begin(self, mask: np.ndarray, observation: Any, info: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Start the episodes of the sub-envs that have just been reset, and reset again those that cannot start."""
+        unread, errors = mask, []
+        while reasons := self._read_routes(unread) or self._restart(mask):
+            errors.append("env {}: {}".format(*next(iter(reasons.items()))))
+            if len(errors) == RESET_TRIES:
+                self._memory = None
+                raise ValueError(errors[0])
+            unread = np.isin(np.arange(self.num_envs), list(reasons))
+            observation, first_info = self._reset_inner(unread, None, {**options, "reset_mask": unread.copy()})
+            info = overlay(info, first_info, unread)
+        if errors:
+            gym.logger.warn("a sub-env was reset again, because of %s", errors[0])
+        self._ended = self._ended & ~mask
+        return observation, info
 
-    def _info(self, info: Any, terms: np.ndarray, outcome: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
-        memory = self._memory
-        added = reward_info(memory.frontier - memory.skipped, memory.off_route.copy(), terms, outcome)
+    def _read_routes(self, mask: np.ndarray) -> dict[int, str]:
+        """Read the routes of some sub-envs. Returns why any has none."""
+        if self._reader.fixed_route is not None:
+            return {}
+        indices, reasons = np.flatnonzero(mask).tolist(), {}
+        routes = self._reader.routes(self.env, indices, self.reward_config.max_distance)
+        for i, route in zip(indices, routes, strict=True):
+            if isinstance(route, ValueError):
+                reasons[i] = str(route)
+            elif route is not self._routes.get(i):
+                self._routes[i] = route
+                if self._route is not None and not _put(self._route, i, route):
+                    self._route = None
+        if self._route is None and not reasons:
+            self._route = Route.stack(self._routes[i] for i in range(self.num_envs))
+            self._memory = self._memory and _with_lanes(self._memory, self._route.lanes.goal.shape[-1])
+        return reasons
+
+    def _restart(self, mask: np.ndarray) -> dict[int, str]:
+        """Start the reward of some sub-envs, or else return why some cannot start."""
+        now = self._reader.read_all(self.env, {})
+        xy = np.where(np.asarray(now.valid)[..., None], now.xy, np.nan)
+        try:
+            if self._memory is None:
+                self._memory = reward.init(self._route, xy, self.reward_config)
+            else:
+                self._memory = reward.restart(self._route, self._memory, xy, mask, self.reward_config)
+        except UnusableStart as error:
+            return {i: why for (i,), why in error.reasons.items()}
+        return {}
+
+    def _info(self, info: Any, terms: Any, mask: np.ndarray) -> dict[str, Any]:
+        progress, outcome = self._memory.progress, self._memory.outcome.astype(int)
+        added = reward_info(progress.frontier - progress.skipped, progress.off_route.copy(), terms, outcome)
         return with_reward_info(info, with_masks(added, mask))
+
+
+def _put(batch: Route, row: int, route: Route) -> bool:
+    """Make `route` one row of a batch, in place. Returns false if it does not fit."""
+    if route.table.x.size > batch.table.x.shape[-1] or route.lanes.goal.size > batch.lanes.goal.shape[-1]:
+        return False
+    for rows, values in zip(leaves(batch), leaves(route), strict=True):
+        put_padded(rows, row, values)
+    return True
+
+
+def _with_lanes(memory: Memory, count: int) -> Memory:
+    """A memory for routes that are now padded to `count` lanes."""
+    lanes = np.arange(count)
+    lanes[memory.progress.cursor.shape[-1] :] = 0
+    return mapped(lambda field: field[:, lanes] if field.ndim > 1 else field, memory)
 
 
 def _own_state(envs: gym.vector.VectorEnv) -> Any:
@@ -130,22 +195,3 @@ def _own_state(envs: gym.vector.VectorEnv) -> Any:
             f"{type(envs.unwrapped).__name__} has no batched simulator_state: "
             f"pass source=Waypoints(route, position), {_WRAP_EACH}"
         ) from None
-
-
-class _BatchedStates:
-    """A function that gives a batched state, behind the two methods that `Waypoints` has for vector envs."""
-
-    def __init__(self, source: sources.Source):
-        sources.check(source)
-        self.source = source
-
-    def poses(self, envs: Any) -> SimulatorState:
-        return sources.read(self.source, envs)
-
-    def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
-        if hasattr(self.source, "reset"):
-            self.source.reset(envs)
-        state = self.poses(envs).map_fields(lambda array, _: np.asarray(array)).broadcast()
-        if state.shape != (envs.num_envs,):
-            raise ValueError(f"the source must give a state of shape {(envs.num_envs,)}, not {state.shape}")
-        return [state.map_fields(lambda array, _, i=i: array[i]) for i in indices]  # type: ignore[misc]

@@ -1,19 +1,13 @@
-"""Where a wrapper gets its `SimulatorState` from."""
+"""Where a wrapper gets the route and the car from."""
 
 import copy
-import math
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from routegym.state import SimulatorState
 from routegym.wrappers.sources.highway import HighwaySource, is_highway_env
+from routegym.wrappers.sources.reading import Source, StateReader
 from routegym.wrappers.sources.waypoints import Waypoints
-
-Source = Callable[[Any], Any]
-"""`source(env)` gives the env's state. A `reset(env)` method, if there is one, is called after each reset."""
 
 
 def resolve(env: gym.Env, source: Source | None) -> Source:
@@ -33,6 +27,11 @@ def check(source: Any) -> None:
         raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
 
 
+def reader(source: Any) -> Waypoints | StateReader:
+    """A source as a `Reader` and a `VectorReader`."""
+    return source if isinstance(source, Waypoints) else StateReader(source)
+
+
 def _own_state(env: gym.Env) -> Any:
     try:
         return env.get_wrapper_attr("simulator_state")
@@ -41,21 +40,3 @@ def _own_state(env: gym.Env) -> Any:
             f"{type(env.unwrapped).__name__} has no simulator_state and no built-in source: "
             "pass source=Waypoints(route, position)"
         ) from None
-
-
-def read(source: Source, env: Any) -> SimulatorState:
-    """The state that `source` gives for `env`."""
-    state = source(env)
-    return state if isinstance(state, SimulatorState) else SimulatorState.from_logged(state)
-
-
-def position(state: SimulatorState, origin: np.ndarray) -> np.ndarray:
-    """The SDC's position (..., 2) relative to `origin`, in float64. Raises if a valid one is not finite."""
-    xy = np.asarray(state.xy, np.float64)
-    if state.origin is not origin:
-        xy = xy + (np.asarray(state.origin, np.float64) - origin)
-    finite = math.isfinite(sum(xy.tolist())) if xy.ndim == 1 else np.isfinite(xy).all()  # NumPy is slow for one
-    if not finite and (bad := ~np.isfinite(xy).all(axis=-1) & np.asarray(state.valid)).any():
-        where = f" in env {bad.argmax()}" if bad.ndim else ""
-        raise ValueError(f"the car's position is not finite{where}: {xy[bad][0].tolist()}")
-    return xy

@@ -1,32 +1,40 @@
 """A source for any simulator: a route as points, and a function that gives the car's position."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from routegym import checks
-from routegym.geometry import arc_lengths, interpolate, norm
-from routegym.span import passes
-from routegym.state import Paths, SimulatorState
+from routegym.lanes import polylines
+from routegym.route import Route
+from routegym.state import SimulatorState
+from routegym.trees import mapped
+from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reading, attempt, digest
 
 Getter = Callable[[Any], Any]
+Flag = Getter | str | None
+
+_NO_POSITION = np.full(2, np.nan)
 
 
 class Waypoints:
-    """The state of an env that knows nothing of routegym.
+    """The route and the car of an env that knows nothing of routegym.
 
-    The start is the car's position at reset, and the goal is the route's last point. For
-    `VectorRouteReward`, each function takes the vector env and returns one entry for each sub-env.
+    The start is the car's position at reset. The goal is the route's last point or, on a circuit, whole laps from
+    the start. For `VectorRouteReward`, each function takes the vector env and returns one entry for each sub-env.
 
     Args:
-        route: Points (n, 2 or 3) in order, or several parallel lanes of them, of which the first one's end is
-            the goal; or a function of the env that returns either, called at each reset.
-        position: A function of the env that returns the car's x and y.
+        route: A `Route`, or the points for `Route.from_points`; or a function of the env that returns either,
+            called at each reset.
+        position: A function of the env that returns the car's x and y, or `None` once the car is gone.
         off_route: A list of paths that are wrong to take, or a function of the env that returns one.
-        collided: A function of the env that tells whether the car has crashed.
-        off_road: A function of the env that tells whether the car has left the road.
+        collided: Whether the car has crashed: a function of the env, or a key of `info`.
+        off_road: Whether the car has left the road, likewise.
         heading: A function of the env that returns the car's yaw, for `RouteObservation`.
+        width: See `Route.from_points`.
+        laps: See `Route.from_points`.
+        arrived: Whether the env reports success: a function of the env, a key of `info`, or `None` to ignore it.
     """
 
     def __init__(
@@ -34,131 +42,143 @@ class Waypoints:
         route: Any,
         position: Getter,
         off_route: Any = (),
-        collided: Getter | None = None,
-        off_road: Getter | None = None,
+        collided: Flag = None,
+        off_road: Flag = None,
         heading: Getter | None = None,
+        *,
+        width: Any = None,
+        laps: int | None = None,
+        arrived: Flag = "is_success",
     ):
-        getters = {"position": position, "collided": collided, "off_road": off_road, "heading": heading}
-        for name, getter in getters.items():
-            if not callable(getter) and (getter is not None or name == "position"):
-                raise TypeError(f"{name} must be a function of the env, not {getter!r}")
-        self.route = route if callable(route) else _lanes(route)
-        self.off_route = off_route if callable(off_route) else _polylines("off_route", off_route)
-        self.position, self.collided, self.off_road, self.heading = position, collided, off_road, heading
-        self._start: SimulatorState | None = None
+        if not callable(position):
+            raise TypeError(f"position must be a function of the env, not {position!r}")
+        if not (heading is None or callable(heading)):
+            raise TypeError(f"heading must be a function of the env, not {heading!r}")
+        for name, flag in {"collided": collided, "off_road": off_road, "arrived": arrived}.items():
+            if not (callable(flag) or isinstance(flag, str | None)):
+                raise TypeError(f"{name} must be a function of the env or a key of info, not {flag!r}")
+        self.route, self.width = route, width
+        self.laps = None if laps is None else checks.whole_number("laps", laps, minimum=1)
+        self.off_route = off_route if callable(off_route) else list(polylines("off_route", off_route).values())
+        self.position, self.heading = position, heading
+        self.collided, self.off_road, self.arrived = collided, off_road, arrived
+        self._built: dict[int, tuple[bytes, Route]] = {}  # each env's last route, which it often has again
+        self._episode: tuple[Route, SimulatorState] | None = None
+        self.fixed_route: Route | None = None
+        if not callable(route):
+            fixed = self._build("route", route, () if callable(off_route) else self.off_route)
+            self.fixed_route = None if callable(off_route) else fixed
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**self.__dict__, "_built": {}}
+        return twin
 
     def reset(self, env: Any) -> None:
-        route = _lanes(self.route(env)) if callable(self.route) else self.route
-        off = _polylines("off_route", self.off_route(env)) if callable(self.off_route) else self.off_route
-        self._start = _start_state(route, off, self._xy(env, ()))
+        self.start(env, None)
 
     def __call__(self, env: Any) -> SimulatorState:
-        if self._start is None:
+        if self._episode is None:
             self.reset(env)
-        assert self._start is not None
-        return self._state(env, self._start, ())
+        self.read(env, {})
+        return self.state
 
-    def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
-        """The first state of each of these sub-envs."""
-        routes, offs = (
-            _one_each(name, value(envs), envs.num_envs) if callable(value) else None
-            for name, value in (("route", self.route), ("off_route", self.off_route))
-        )
-        xy = self._xy(envs, (envs.num_envs,))
-        return [
-            _start_state(
-                self.route if routes is None else _lanes(routes[i], f"route(envs)[{i}], the route of env {i},"),
-                self.off_route if offs is None else _polylines("off_route", offs[i]),
-                xy[i],
-            )
-            for i in indices
-        ]
+    def start(self, env: Any, max_distance: float | None) -> tuple[Route, SimulatorState]:
+        route = self.fixed_route or self._build("route", _given(self.route, env), _given(self.off_route, env))
+        if route.shape:
+            raise ValueError(f"route must be one Route, not a batch of shape {route.shape}")
+        xy = self.read(env, {}).xy
+        if not np.isfinite(xy).all():
+            raise ValueError(f"the car's position is not finite at reset: {xy.tolist()}")
+        paths = self._episode[1].sdc_paths if self._episode and self._episode[0] is route else route.paths
+        goal = xy if route.closed else route.origin + np.array([route.lanes.end_x[0], route.lanes.end_y[0]])
+        self._episode = route, SimulatorState.from_positions(xy, [xy, goal], paths)
+        return route, self.state
 
-    def poses(self, envs: Any) -> SimulatorState:
-        """Every sub-env's state, without its route."""
-        return self._state(envs, _NO_ROUTE, (envs.num_envs,))
-
-    def _xy(self, env: Any, shape: tuple[int, ...]) -> np.ndarray:
-        value = self.position(env)
-        try:
-            xy = np.array(value, np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"position must return numbers, not {value!r}") from error
-        if xy.shape not in ((*shape, 2), (*shape, 3)):
-            raise ValueError(f"position must return shape {(*shape, 2)}, not {xy.shape}")
-        return xy[..., :2]
-
-    def _state(self, env: Any, start: SimulatorState, shape: tuple[int, ...]) -> SimulatorState:
-        return SimulatorState(
-            self._xy(env, shape) - start.origin,
+    def read(self, env: Any, info: dict[str, Any]) -> Reading:
+        position = self.position(env)
+        valid = position is not None
+        self._reading = Reading(
+            _positions(position, ()) if valid else _NO_POSITION,
+            valid,
+            _flag(self.collided, env, info),
+            _flag(self.off_road, env, info),
+            _flag(self.arrived, env, info),
             True,
-            start.log_xy,
-            start.log_valid,
-            start.sdc_paths,
-            start.origin,
-            collided=self.collided is not None and self.collided(env),
-            off_road=self.off_road is not None and self.off_road(env),
-            yaw=None if self.heading is None else self.heading(env),
+            self.heading(env) if valid and self.heading else None,
         )
+        return self._reading
+
+    @property
+    def state(self) -> SimulatorState:
+        assert self._episode is not None
+        first, now = self._episode[1], self._reading
+        xy = now.xy - first.origin
+        return first._replace(xy=xy, valid=now.valid, collided=now.collided, off_road=now.off_road, yaw=now.yaw)
+
+    def routes(self, envs: Any, indices: list[int], max_distance: float | None) -> list[Route | ValueError]:
+        routes, wrong = (_each(name, getattr(self, name), envs, indices) for name in ("route", "off_route"))
+        names = [f"route(envs)[{i}], the route of env {i}," for i in indices]
+        return [attempt(self._build, *given) for given in zip(names, routes, wrong, indices, strict=True)]
+
+    def read_all(self, envs: Any, info: dict[str, Any]) -> Reading:
+        positions, valid = self.position(envs), np.ones(envs.num_envs, bool)
+        if isinstance(positions, list | tuple) and any(position is None for position in positions):
+            valid = np.array([position is not None for position in positions])
+            positions = [_NO_POSITION if position is None else _positions(position, ()) for position in positions]
+        flags = (_flag(flag, envs, info) for flag in (self.collided, self.off_road, self.arrived))
+        return Reading._make((_positions(positions, (envs.num_envs,)), valid, *flags, True, None))
+
+    def _build(self, name: str, points: Any, off_route: Any, env: int = 0) -> Route:
+        wrong = list(polylines("off_route", off_route).values())
+        if isinstance(points, Route):
+            if self.width is not None or self.laps is not None or wrong:
+                raise ValueError(f"{name} is a Route: give width, laps and off_route to Route.from_points instead")
+            return points if isinstance(points.origin, np.ndarray) else mapped(_on_numpy, points)
+        lines = list(polylines(name, points).values())
+        key = digest(len(lines), *lines, *wrong)
+        if self._built.get(env, (None,))[0] != key:
+            points = lines[0] if len(lines) == 1 else lines
+            self._built[env] = key, Route.named(name, points, self.width, self.laps, wrong)
+        return self._built[env][1]
 
 
-_NO_ROUTE = SimulatorState.from_positions((0, 0), [(0, 0)], log_valid=False)
+def _on_numpy(array: Any) -> np.ndarray:
+    return np.asarray(array, float if array.dtype.kind == "f" else int)
 
 
-def _start_state(lanes: list[np.ndarray], off_route: list[np.ndarray], xy: np.ndarray) -> SimulatorState:
-    if not np.isfinite(xy).all():
-        raise ValueError(f"the car's position is not finite: {xy.tolist()}")
-    return SimulatorState.from_positions(xy, [xy, lanes[0][-1]], Paths.from_polylines(lanes, off_route))
+def _given(value: Any, env: Any) -> Any:
+    return value(env) if callable(value) else value
 
 
-def _one_each(name: str, values: Any, count: int) -> Any:
-    if len(values) != count:
-        raise ValueError(f"{name} must return one entry for each of the {count} envs, not {len(values)}")
-    return values
+def _each(name: str, value: Any, envs: Any, indices: list[int]) -> list[Any]:
+    """An argument's value for each of some sub-envs."""
+    values = _given(value, envs)
+    if isinstance(values, Route) and values.shape == (envs.num_envs,):
+        return [mapped(lambda array, i=i: array[i], values) for i in indices]
+    if not callable(value) or (isinstance(values, Route) and not values.shape):
+        return [values] * len(indices)
+    count = values.shape[0] if isinstance(values, Route) else len(values)
+    if count != envs.num_envs:
+        raise ValueError(f"{name} must return one entry for each of the {envs.num_envs} envs, not {count}")
+    return [values[i] for i in indices]
 
 
-def _polylines(name: str, value: Any) -> list[np.ndarray]:
-    """One polyline or several, as a list of them."""
-    if not isinstance(value, np.ndarray):
-        try:
-            value = list(value)
-        except TypeError:
-            raise ValueError(f"{name} must be a sequence of (x, y) points, not {value!r}") from None
-    if not len(value):
-        return []
+def _flag(flag: Flag, env: Any, info: dict[str, Any]) -> Any:
+    if flag is None:
+        return False
+    return info.get(flag, False) if isinstance(flag, str) else flag(env)
+
+
+def _positions(value: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        several = not len(value[0]) or np.ndim(value[0][0]) > 0
-    except (TypeError, KeyError):
-        several = False
-    if several:
-        return [checks.points(f"{name}[{i}]", line) for i, line in enumerate(value)]
-    return [checks.points(name, value)]
-
-
-def _lanes(route: Any, name: str = "route") -> list[np.ndarray]:
-    lanes = _polylines(name, route)
-    if not lanes:
-        raise ValueError(f"{name} is empty")
-    if any((lane == lane[0]).all() for lane in lanes):
-        raise ValueError(f"{name} has only one point: it needs at least two distinct points")
-    if len(lanes) > 1:
-        first = np.column_stack([lanes[0], arc_lengths(lanes[0])])
-        for i, lane in enumerate(lanes[1:], 1):
-            if not _runs_along(lane, first):
-                raise ValueError(
-                    f"route[{i}] does not run alongside route[0] in the same direction: join the pieces of a "
-                    "route into one line, and give an oncoming lane as off_route"
-                )
-    return lanes
-
-
-def _runs_along(lane: np.ndarray, first: np.ndarray) -> bool:
-    """Whether, at a quarter, half or three quarters of its way, a lane is abreast of the first and heads its way."""
-    arc = arc_lengths(lane)
-    for share in (0.5, 0.25, 0.75):
-        here, on = interpolate(arc[-1] * (share + np.array([0, 1e-6])), arc, lane)
-        for beside in passes(first, here, margin=1.0)[1]:
-            there, ahead = interpolate(beside + np.array([0, 1e-3]), first[:, 2], first[:, :2])
-            if beside > 0 and (on - here) @ (ahead - there) > 0.5 * norm(on - here) * norm(ahead - there):
-                return True
-    return False
+        xy = checks.coordinates(value)
+    except (TypeError, ValueError) as error:
+        hint = f": {SEVERAL_AGENTS}" if isinstance(value, dict) else ""
+        raise ValueError(f"position must return numbers, not {value!r}{hint}") from error
+    if xy.shape == (*shape, 2):
+        return xy
+    if xy.shape != (*shape, 3):
+        hint = f": {SEVERAL_AGENTS}" if xy.ndim > len(shape) + 1 else ""
+        raise ValueError(f"position must return shape {(*shape, 2)}, not {xy.shape}{hint}")
+    return xy[..., :2]

@@ -1,0 +1,326 @@
+"""`Route`: where to drive, laid out for searching on NumPy or JAX."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from routegym import checks, lanes
+from routegym.arrays import Array, across, namespace, pick
+from routegym.geometry import interpolate, norm
+from routegym.projection import MAX_DISTANCE_M, Projection, reach
+from routegym.scale import scale_of
+from routegym.span import PARKED_M, route_span
+from routegym.state import Paths, SimulatorState, origin_near
+from routegym.table import ARC, Lines, Point, Query, Table, X, Y
+from routegym.trees import mapped, put_padded
+
+_NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
+_MODEL_EXTENT_M = 30.0  # a simulator's paths are a model's only if they fit in this,
+_MODEL_SCALE = 0.2  # and are tighter than any road
+_CROSSING_COS = 0.9  # two stretches cross if they are less parallel than this
+
+
+class Lanes(NamedTuple):
+    """A route's lanes. Each field is (..., lanes), and a route with fewer lanes than its batch repeats its first."""
+
+    start: Array  # the arc length abreast of the route's beginning; negative on a lane that begins later
+    goal: Array  # on a circuit, the arc length of all laps
+    lap: Array  # the length of one lap, or 0 on an open route
+    start_x: Array
+    start_y: Array
+    end_x: Array
+    end_y: Array
+
+
+class Ends(NamedTuple):
+    """The last point of each lane, or on a circuit its point at the goal. Each field is (..., lanes)."""
+
+    x: Array
+    y: Array
+    arc: Array
+
+
+class Crossing(NamedTuple):
+    """The other stretch of a circuit, for a car that starts where it crosses itself."""
+
+    x: Array  # (...): that stretch's direction less the one assumed; zero if there is none, or the car has moved
+    y: Array
+    shift: Array  # (..., lanes): the arc length from the assumed start to that stretch's
+
+
+class Span(NamedTuple):
+    """The part of a route that one episode has to cover."""
+
+    start: Array  # (..., lanes): arc length
+    goal: Array
+    ends: Ends | None = None  # `None` if no car gets that far
+    crossing: Crossing | None = None
+
+
+class Route(NamedTuple):
+    """Lanes to follow and paths that are wrong to take, as an immutable pytree with any batch shape.
+
+    Build one with `from_points`, and a batch with `stack`.
+    """
+
+    origin: Array  # (..., 2), in map coordinates; everything else is relative to it
+    scale: Array  # (...): what the default distances are multiplied by; 1 unless the route is small or tight
+    half_width: Array  # (...): the farthest that an edge is from its lane's centre, or 0 without widths
+    lanes: Lanes
+    table: Table
+    on_route: Lines  # one for each lane. A circuit's has two laps, so that any stretch lies in one piece.
+    off_route: Lines  # one for all off-route paths
+
+    @classmethod
+    def from_points(cls, points: Any, width: Any = None, laps: int | None = None, off_route: Any = ()) -> "Route":
+        """A route from points in driving order, in metres.
+
+        Args:
+            points: Rows of x and y, with or without z; objects with `.x` and `.y`; or rows of x, y and the metres
+                to the right and the left edge. Or several parallel lanes of them, of which the first has the goal.
+            width: The road's full width: a number, or one for each point. With several lanes, it is each lane's,
+                and may be a list with an entry for each.
+            laps: How many times to drive a circuit; by default, once.
+            off_route: Paths that are wrong to take.
+        """
+        return cls.named("points", points, width, laps, off_route)
+
+    @classmethod
+    def named(cls, name: str, points: Any, width: Any, laps: int | None, off_route: Any) -> "Route":
+        """`from_points`, with errors that call the points `name`."""
+        laps = None if laps is None else checks.whole_number("laps", laps, minimum=1)
+        lines, closed = lanes.read(name, points, width, laps)
+        wrong = [lanes.measured(path[:, :2]) for path in lanes.polylines("off_route", off_route).values()]
+        origin, scale = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
+        for line in lines + wrong:
+            line[:, :2] -= origin
+        lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
+        start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
+        if closed:
+            return cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap=goal)
+        if len(lines) > 1:
+            spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
+            start[1:], goal[1:] = spans[0][1:], spans[1][1:]
+        return cls._of(origin, scale, lines, wrong, start, goal, lap=0 * goal)
+
+    @classmethod
+    def from_state(cls, state: SimulatorState, max_distance: float | None = None) -> "Route":
+        """The route of an unbatched state: along its paths, from the SDC to the last position of its log."""
+        if state.shape:
+            raise ValueError(f"expected the state of one env, not a batch of shape {state.shape}")
+        if state.sdc_paths is None:
+            raise ValueError("no usable route: the state's sdc_paths is None")
+        lines, wrong = (_usable(state.sdc_paths.polylines(on_route)) for on_route in (True, False))
+        lines = [line for line in lines if len(line) > 1]
+        if not lines:
+            raise ValueError("no usable route: no on-route path has two distinct valid points")
+        log = np.asarray(state.log_xy, np.float64)[np.asarray(state.log_valid, bool)]
+        if not len(log):
+            raise ValueError("no usable route: the log has no valid position, so there is no goal")
+        # A car that starts partway along its log, as after a warm-up, is paid from where it is.
+        xy = np.asarray(state.xy, np.float64)
+        gaps = norm(log[:-1] - xy)
+        passed = int((gaps <= gaps.min() + PARKED_M).argmax()) if len(gaps) else -1
+        scale = _model_scale(lines)
+        start, goal = route_span(lines, np.concat([[xy], log[passed + 1 :]]), max_distance or MAX_DISTANCE_M * scale)
+        # On a path along which the log gets nowhere, every place would count as the goal.
+        if (leads_on := goal - start > PARKED_M).any():
+            lines, start, goal = list(itertools.compress(lines, leads_on)), start[leads_on], goal[leads_on]
+        lines = [lanes.widened(lanes.thinned(line, scale)) for line in lines]
+        return cls._of(np.asarray(state.origin, np.float64), scale, lines, wrong, start, goal, lap=0 * goal)
+
+    @classmethod
+    def _of(
+        cls,
+        origin: np.ndarray,
+        scale: float,
+        lines: list[np.ndarray],
+        wrong: list[np.ndarray],
+        start: np.ndarray,
+        goal: np.ndarray,
+        lap: np.ndarray,
+    ) -> "Route":
+        pieces = [lanes.end_to_end([line, line]) if lap.any() else [line] for line in lines]
+        table, places = Table.of([*pieces, lanes.end_to_end(wrong or [_NOWHERE])])
+        first = np.array([interpolate(at, line[:, ARC], line[:, :2]) for at, line in zip(start, lines, strict=True)])
+        last = np.array([line[-1] for line in lines])
+        return cls(
+            origin=origin,
+            scale=np.float64(scale),
+            half_width=max(table.right.max(), table.left.max(), table.next_right.max(), table.next_left.max()),
+            lanes=Lanes(start, goal, lap, first[:, X], first[:, Y], last[:, X], last[:, Y]),
+            table=table,
+            on_route=Lines(*(field[:-1] for field in places)),
+            off_route=Lines(*(field[-1:] for field in places)),
+        )
+
+    @classmethod
+    def stack(cls, routes: Iterable["Route"]) -> "Route":
+        """Routes of one shape as a batch, on a new first axis. They are padded to the largest."""
+        routes = list(routes)
+        if not routes or not all(isinstance(route, Route) for route in routes):
+            raise ValueError("routes must be a sequence of one Route or more")
+        if len(shapes := {route.shape for route in routes}) > 1:
+            raise ValueError(f"routes must have one batch shape, not {sorted(shapes)}")
+
+        def stacked(*arrays: Array) -> np.ndarray:
+            batch = np.empty((len(arrays), *max(map(np.shape, arrays))), arrays[0].dtype)
+            for row, array in enumerate(arrays):
+                put_padded(batch, row, np.asarray(array))
+            return batch
+
+        return mapped(stacked, *routes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch shape."""
+        return np.shape(self.scale)
+
+    @property
+    def length(self) -> Array:
+        """The metres from the first lane's beginning to the goal; on a circuit, those of all laps."""
+        return self.lanes.goal[..., 0] - self.lanes.start[..., 0]
+
+    @property
+    def closed(self) -> Array:
+        """Whether it is a circuit."""
+        return self.lanes.lap[..., 0] > 0
+
+    @property
+    def has_off_route(self) -> Array:
+        """Whether it has any off-route path."""
+        return pick(self.table.x, self.off_route.first[..., 0]) != _NOWHERE[0, X]
+
+    @property
+    def paths(self) -> Paths:
+        """An unbatched route's lanes and off-route paths, for the metrics."""
+        if self.shape:
+            raise ValueError(f"paths needs one route, not a batch of shape {self.shape}")
+        table = Table(*map(np.asarray, self.table))
+        here = np.column_stack([table.x, table.y]) + np.asarray(self.origin)
+        there = here + np.column_stack([table.dx, table.dy])
+        counts = np.asarray(self.on_route.count) // (2 if self.closed else 1)
+        on_route = [np.arange(at, at + count) for at, count in zip(self.on_route.first, counts, strict=True)]
+        wrong = int(self.off_route.first[0]) + np.arange(int(self.off_route.count[0]))
+        off_route = np.split(wrong, np.flatnonzero(table.arc[wrong[1:]] != table.next_arc[wrong[:-1]]) + 1)
+        if not self.has_off_route:
+            off_route = []
+        return Paths.from_polylines(
+            *([np.concat([here[run], there[run[-1:]]]) for run in runs] for runs in (on_route, off_route))
+        )
+
+    # What follows is what the reward asks of a route: see `routegym.reward.tracking.Course`.
+
+    def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
+        xp, lanes, lines = namespace(x, self.scale), self.lanes, self.on_route
+        x, y, limit, closed = across(x), across(y), across(max_distance), lanes.lap > 0
+        radius = reach(0 * x, limit)
+
+        # A car at the route's beginning is on its first stretch, whatever else passes there.
+        away = xp.hypot(lanes.start_x - x, lanes.start_y - y).min(axis=-1, keepdims=True) > limit
+        cursor = xp.maximum(lanes.start, lines.begin) + 0 * x
+        away = away & across(wanted)
+        if xp is not np or away.any():
+            whole = Query(x, y, lines.begin + 0 * x, xp.where(closed, lanes.lap, lines.end), cursor, radius)
+            cursor = xp.where(away, self._find(whole, away).arc, cursor)
+        found = self._find(Query(x, y, *self._window(cursor, radius, -xp.inf), cursor, radius))
+
+        # A lane that begins farther on must not pay for more of the route than it covers.
+        lane = (found.distance - found.edge).argmin(axis=-1)
+        abreast = lanes.start + across(pick(found.arc - lanes.start, lane))
+        start = xp.where(~closed & (abreast < lines.begin - limit), abreast, found.arc)
+        goal = xp.where(closed, start + lanes.goal, lanes.goal)
+        ends = Ends(
+            x=xp.where(closed, found.x, lanes.end_x),
+            y=xp.where(closed, found.y, lanes.end_y),
+            arc=xp.where(closed, goal, lines.end),
+        )
+        return Span(start, goal, ends, self._crossing(x, y, found, lane, limit, away & closed)), found.arc
+
+    def _crossing(self, x: Array, y: Array, found: Point, lane: Array, limit: Array, wanted: Array) -> Crossing:
+        xp, lap, clear = namespace(found.arc), self.lanes.lap, 2 * reach(0, limit)
+        wanted = wanted & (lap > 2 * clear)
+        if xp is np and not wanted.any():
+            return Crossing(0 * found.arc[..., 0], 0 * found.arc[..., 0], 0 * found.arc)
+        low, high = found.arc + clear, found.arc + xp.maximum(lap - clear, clear)
+        other = self._find(Query(x, y, low, high, low, clear / 100), wanted)
+        own_length, other_length = xp.hypot(found.dx, found.dy), xp.hypot(other.dx, other.dy)
+        crosses = abs(found.dx * other.dx + found.dy * other.dy) < _CROSSING_COS * own_length * other_length
+        crosses = crosses & wanted & (other.distance <= xp.where(other.edge > 0, other.edge, limit))
+        return Crossing(
+            x=pick(xp.where(crosses, other.dx / other_length - found.dx / own_length, 0), lane),
+            y=pick(xp.where(crosses, other.dy / other_length - found.dy / own_length, 0), lane),
+            shift=xp.where(wanted, other.arc - found.arc, 0),
+        )
+
+    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, span: Span, anywhere: Array) -> Projection:
+        xp, lap, lines = namespace(x, cursor), self.lanes.lap, self.on_route
+        x, y, radius = across(x), across(y), across(radius)
+        low, high = self._window(cursor, radius, span.start)
+        if anywhere is None or (xp is np and not np.any(anywhere)):
+            found = self._find(Query(x, y, low, high, cursor, radius))
+        else:
+            # On a circuit, that is one lap. It stops short of the goal, so a car put back at its start is at its start.
+            anywhere = across(xp.asarray(anywhere))
+            farthest = xp.minimum(cursor + lap / 2, span.goal - across(self.scale))
+            low = xp.where(anywhere, xp.where(lap > 0, xp.maximum(farthest - lap, span.start), lines.begin), low)
+            high = xp.where(anywhere, xp.where(lap > 0, farthest, lines.end), high)
+            found = self._find(Query(x, y, low, high, cursor, radius), anywhere, others=True)
+        return Projection(found.distance, found.arc, found.left, found.distance - found.edge)
+
+    def _window(self, cursor: Array, radius: Array, start: Array) -> tuple[Array, Array]:
+        """The arc lengths within reach. A circuit begins at the start, and half a lap on is half a lap back."""
+        xp, lap, lines = namespace(cursor), self.lanes.lap, self.on_route
+        low = xp.maximum(cursor - radius, xp.where(lap > 0, xp.maximum(cursor - lap / 2, start), lines.begin))
+        high = xp.minimum(cursor + radius, xp.where(lap > 0, cursor + lap / 2, lines.end))
+        return low, high
+
+    def _find(self, query: Query, far: Array = None, others: bool = False) -> Point:
+        """Each lane's closest point. With `far`, only there, where the stretch is long; and for the `others` if so."""
+        xp, lap = namespace(query.low), self.lanes.lap
+        table, lines = self.table.flattened(self.on_route)
+        passed = xp.floor(query.low / xp.where(lap > 0, lap, 1)) * lap
+        query = query._replace(low=query.low - passed, high=query.high - passed, cursor=query.cursor - passed)
+        if far is None:
+            segment = table.search(lines, query)
+        elif others:
+            segment = table.search(lines, query._replace(high=xp.where(far, query.low, query.high)))
+        else:
+            segment = xp.broadcast_to(lines.first, query.low.shape)
+        if far is not None:
+            segment = table.search_far(lines, query, far, segment)
+        found = table.point(segment, query)
+        return found._replace(arc=found.arc + passed)
+
+    def near_end(self, span: Span, cursor: Array, radius: Array) -> bool:
+        assert span.ends is not None
+        return namespace(cursor) is not np or bool((span.ends.arc - cursor <= across(radius)).any())
+
+    def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
+        xp = namespace(x, self.scale)
+        needed = needed & self.has_off_route
+        if xp is np and not np.any(needed):
+            return np.inf
+        table, lines = self.table.flattened(self.off_route)
+        x, y = across(x), across(y)
+        query = Query(x, y, lines.begin + 0 * x, lines.end)
+        needed = across(needed)
+        segment = table.search_far(lines, query, needed, xp.broadcast_to(lines.first, query.low.shape))
+        return xp.where(needed, table.point(segment, query).distance, xp.inf)[..., 0][()]
+
+
+def _usable(lines: list[np.ndarray]) -> list[np.ndarray]:
+    if not all(np.isfinite(line).all() for line in lines):
+        raise ValueError("no usable route: a valid point of sdc_paths is not finite")
+    moves = [line[1:, ARC] > line[:-1, ARC] for line in lines]
+    return [line if moved.all() else line[np.append(True, moved)] for line, moved in zip(lines, moves, strict=True)]
+
+
+def _model_scale(lines: list[np.ndarray]) -> float:
+    """The scale of a simulator's paths. Those of full-sized roads keep the metric's limits, however short."""
+    if any(np.ptp(line[:, :2], axis=0).max() > _MODEL_EXTENT_M for line in lines):
+        return 1.0
+    scale = max(scale_of(line, closed=False) for line in lines)
+    return scale if scale < _MODEL_SCALE else 1.0
