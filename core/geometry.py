@@ -1,5 +1,7 @@
 """Points, segments and boxes on NumPy or JAX, and polylines on NumPy."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from routegym.arrays import Array, elementwise
@@ -90,6 +92,14 @@ def directions(line: np.ndarray) -> np.ndarray:
 def offset(line: np.ndarray, left: float | np.ndarray) -> np.ndarray:
     """A polyline moved sideways by `left` metres."""
     return line[:, :2] + directions(line)[:, ::-1] * [-1, 1] * np.reshape(left, (-1, 1))
+
+
+def distance_to(lines: Sequence[np.ndarray], xy: np.ndarray) -> float:
+    """The distance from a point to the closest of some polylines (n, 2)."""
+    if not lines:
+        return np.inf
+    a, b = np.concat([line[:-1] for line in lines]), np.concat([line[1:] for line in lines])
+    return float(np.sqrt(project(*(xy[:2] - a).T, *(b - a).T)[1].min(initial=np.inf)))
 
 
 def smoothstep(share: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from routegym.geometry import interpolate, norm, project
+from routegym.geometry import distance_to, interpolate, norm
 from routegym.metrics import OffRouteMetric
 from routegym.scenarios import detours, routes, tasks
 from routegym.scenarios.recording import Recording, Task
@@ -137,7 +137,7 @@ class _Builder:
         span = routes.spans(list(on_route), log)
         if np.diff(span).min() < MIN_DRIVE_M / 2:
             raise Unusable("makes no headway along the lanes")
-        if OffRouteMetric().value(_distance(on_route, log[0]), _distance(off_route, log[0])):
+        if OffRouteMetric().value(distance_to(on_route, log[0]), distance_to(off_route, log[0])):
             raise Unusable("starts off its route")
         return Scenario(
             scene=self.scene,
@@ -155,10 +155,3 @@ class _Builder:
 
 def _drives(log: np.ndarray) -> bool:
     return bool(norm(log - log[:1]).max(initial=0) >= MIN_DRIVE_M)
-
-
-def _distance(lines: tuple[np.ndarray, ...], xy: np.ndarray) -> float:
-    if not lines:
-        return np.inf
-    a, b = np.concat([line[:-1] for line in lines]), np.concat([line[1:] for line in lines])
-    return float(np.sqrt(project(*(xy[:2] - a).T, *(b - a).T)[1].min()))

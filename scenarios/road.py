@@ -14,15 +14,19 @@ _MIN_CORE_WIDTH_M = 0.4
 _RUN_OUT_M = 4.0  # road added where the lanes end, so that one step past a goal there is not off the road
 
 
-def lane_pieces(graph: LaneGraph, run_out: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of x, y and half-width at both ends of each straight piece of lane, and the heights of those ends."""
+def lane_pieces(graph: LaneGraph, has_edges: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of x, y and half-width at both ends of each straight piece of lane, and the heights of those ends.
+
+    A piece has round ends. Where the source has edges, a lane's last one is drawn in so that it stays within them.
+    """
     rows = np.column_stack([graph.xy, graph.half_width, graph.z / 5])  # heights need only be right to 0.5 m
     kept = np.flatnonzero(simplify(rows, graph.mask([*graph.first, *graph.last]), tolerance=0.1))
     pairs = np.stack([kept[:-1], kept[1:]])[:, graph.lane[kept[:-1]] == graph.lane[kept[1:]]]
     gaps = graph.joins[:, norm(np.subtract(*graph.xy[graph.joins])) > 0.5]
     for ends, pointer, sign in ((graph.first, graph.previous, -1), (graph.last, graph.next, 1)):
-        dead = ends[(pointer[ends] == ends) & graph.routable[ends]]
-        rows[dead, :2] += sign * run_out * _RUN_OUT_M * graph.direction[dead]
+        dead = ends[(pointer[ends] == ends) & (graph.routable[ends] | has_edges)]
+        added = -graph.half_width[dead, None] if has_edges else _RUN_OUT_M
+        rows[dead, :2] += sign * added * graph.direction[dead]
     ends = np.concat([pairs, gaps], axis=1)
     return np.concat(rows[ends, :3], axis=1), graph.z[ends].T
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import cKDTree
 
-from routegym.geometry import arc_lengths, directions, interpolate, norm, simplify
+from routegym.geometry import arc_lengths, directions, distance_to, interpolate, norm, simplify
 from routegym.scenarios.detours import evenly
 from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
 from routegym.scenarios.scenario import LEVEL_M, MAX_PATHS, PATH_SPACING_M, Unusable
@@ -16,6 +16,7 @@ _BRANCH_M = 40.0  # how far a wrong branch is followed
 _CORRIDOR_M = 12.0  # lanes farther than this from a log cannot be the ones it drove
 _END_WEIGHT = 4.0  # makes a well-fitting start or goal worth more than the metres that a worse one saves
 _RESERVED_WEIGHT = 20.0  # what a metre on a reserved lane costs a plan
+_COVERED_M = 1.0  # a lane whose centre is this close to a path is on it
 _LOOP_M = 30.0  # the shortest loop that a car can drive
 
 
@@ -147,13 +148,30 @@ def _shortest_cover(
         costs = lengths * np.where(covered[graph.head] | graph.changes_lane, 1, 0.02)
         way = graph.cheapest(costs, starts, start_costs + 5 * covered[starts], goals, goal_costs * (not ways) / 10)
         if way is None or (~covered[way]).sum() < min(3, len(way)):
-            return ways, corridor
+            return ways + _late_changes(graph, ways, goals), corridor
         if len(ways) == MAX_PATHS:
             raise Unusable(f"the route is over the limit of {MAX_PATHS} lanes abreast")
         ways.append(way)
         ends = way[[0, 0, -1, -1]]
         on_way = graph.mask([*way, *graph.previous[ends[:2]], *graph.next[ends[2:]]])
         covered |= on_way | graph.spread(on_way, graph.overlapping)
+
+
+def _late_changes(graph: LaneGraph, ways: list[np.ndarray], goals: np.ndarray) -> list[np.ndarray]:
+    """Ways into the lanes beside the goal that `ways` miss, as they begin too late for an ordinary lane change."""
+    found: list[np.ndarray] = []
+    for goal in goals[norm(graph.xy[goals] - graph.xy[ways[0][-1]]).argsort()]:
+        tails = [graph.xy[[*way[-3:], *graph.walk(way[-1], NODE_SPACING_M)]] for way in ways + found]
+        gaps = [distance_to([tail], graph.xy[goal]) for tail in tails]
+        if min(gaps) < _COVERED_M or len(gaps) == MAX_PATHS:
+            continue
+        way = (ways + found)[int(np.argmin(gaps))]
+        into = np.array([*graph.walk(goal, NODE_SPACING_M, backwards=True)[::-1], goal])
+        chord = graph.xy[into[0]] - graph.xy[way]
+        gentle = (chord * graph.direction[way]).sum(axis=1) > 0.8 * norm(chord)
+        if len(turns := np.flatnonzero(gentle & (norm(chord) < 2 * BEYOND_M))):
+            found.append(np.concat([way[: turns[-1] + 1], into]))
+    return found
 
 
 def off_route_lines(

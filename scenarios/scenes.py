@@ -35,7 +35,7 @@ def scene_of(recording: Recording) -> Built:
     if abs(points - origin).max() > MAX_EXTENT_M or abs(rows[:, X:Z]).max(initial=0) > 2 * MAX_EXTENT_M:
         raise Unusable(f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across")
 
-    road, road_z = lane_pieces(graph, run_out=not recording.edges)
+    road, road_z = lane_pieces(graph, has_edges=bool(recording.edges))
     kerbs, kerb_z = np.empty((0, 4)), np.empty(0)
     if recording.edges or recording.kerbs:
         edges, others = Edges.of(recording.edges, origin), Edges.of(recording.kerbs, origin).outside(graph)

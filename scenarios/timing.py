@@ -14,6 +14,7 @@ _STANDING_M_S = 0.3
 _CELL_M = 0.5  # along the line
 _HOLD_STEPS = 5  # for which the search holds an acceleration
 _ACCELERATIONS_M_S2 = np.array([-6.0, -4, -2.5, -1, 0, 1, 2.5, 4])
+_WAITING_COST, _HARSHNESS_COST = 10.0, 12.0  # beside the square of how much slower than usual a state is
 _MAX_STATES = 1500
 _SPEEDING = 1.5  # times the usual speed, to get clear of someone
 _PATIENCE_S = 30.0  # beyond twice the usual time and the end of the recording
@@ -111,6 +112,7 @@ def _search(traffic: Traffic, drive: Drive, size: tuple[float, float]) -> tuple[
     walls = traffic.blocks(poses, size)
 
     arc, speed, cost = np.zeros(1), usual[:1], np.zeros(1)
+    best, found = np.inf, None
     layers: list[_Layer] = []
     for step in range(0, horizon, _HOLD_STEPS):
         rows, z, which = traffic.at(step + held)
@@ -126,18 +128,20 @@ def _search(traffic: Traffic, drive: Drive, size: tuple[float, float]) -> tuple[
         cell = np.minimum(np.round(arcs / _CELL_M).astype(int), len(cells) - 1)
         under_way = arcs - means * STEP_S < drive.length
         free = ~((taken[held - 1, cell] | (speeds > top[cell])) & under_way).any(axis=1)
-        costs = cost[parent] + (speeds[:, -1] - usual[cell[:, -1]]) ** 2 + (speeds[:, -1] - speed[parent]) ** 2 * 12
+        slower, harsher = speeds[:, -1] - usual[cell[:, -1]], speeds[:, -1] - speed[parent]
+        costs = cost[parent] + _WAITING_COST + slower**2 + _HARSHNESS_COST * harsher**2
 
-        kept = _cheapest_of_each_kind(np.flatnonzero(free), arcs[:, -1], speeds[:, -1], costs)
+        kept = _cheapest_of_each_kind(np.flatnonzero(free & (costs < best)), arcs[:, -1], speeds[:, -1], costs)
+        kept = kept[np.argsort(arcs[kept, -1] >= drive.length, kind="stable")]  # those that have arrived come last
         layers.append(_Layer(parent[kept], arcs[kept].astype(np.float32), speeds[kept].astype(np.float32)))
-        arc, speed, cost = arcs[kept, -1], speeds[kept, -1], costs[kept]
-        arrived = arc >= drive.length
-        # One that has arrived waits for the cheaper ones that have not, as long as they keep moving.
-        if arrived.any() and not (~arrived & (cost < cost[arrived].min()) & (speed > 0)).any():
-            return _way_back(layers, int(np.where(arrived, cost, np.inf).argmin()), drive)
-        if not len(arc) or (step > recorded_steps and walls[cell[kept, -1].max() :].any()):
+        going = int((arcs[kept, -1] < drive.length).sum())
+        if going < len(kept):
+            winner = going + int(costs[kept[going:]].argmin())
+            best, found = costs[kept[winner]], _way_back(layers, winner, drive)
+        arc, speed, cost = arcs[kept[:going], -1], speeds[kept[:going], -1], costs[kept[:going]]
+        if not going or (step > recorded_steps and walls[cell[kept[:going], -1].max() :].any()):
             break
-    return None
+    return found
 
 
 def _cheapest_of_each_kind(states: np.ndarray, arc: np.ndarray, speed: np.ndarray, cost: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+import shapely
+from driving import is_off_road
 
 import routegym
 from routegym.scenarios import load
@@ -40,6 +42,38 @@ def test_nested_folders_give_the_recording_car_or_a_reason_for_each_vehicle(fold
     np.testing.assert_allclose(scenario.on_route[0][:, 1] + scenario.origin[1], 0, atol=1e-6)
     reasons = [(source, reason.split(":")[0]) for source, reason in load(folder, "recorded").skipped]
     assert reasons == [("abc/7", "parked"), ("abc/8", "off the map")]
+
+
+def test_the_recording_car_is_placed_by_its_centre_and_not_its_rear_axle(folder):
+    (scenario,) = load(folder)
+    np.testing.assert_allclose(scenario.log[0, :2] + scenario.origin, (1011.4, 0), atol=1e-4)
+    np.testing.assert_allclose(scenario.others(0).xy + scenario.origin, [(1010, -5), (1010, 40)], atol=1e-4)
+
+
+def test_a_parked_recording_car_leaves_the_other_vehicles_to_drive(folder):
+    file = folder / "scenario_abc.parquet"
+    rows = pyarrow.parquet.read_table(file).to_pylist()
+    swapped = [row | {"track_id": {"AV": "7", "7": "AV"}.get(row["track_id"], "8")} for row in rows]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(swapped), file)
+    scenarios = load(folder)
+    assert [s.name for s in scenarios] == ["abc/7"]
+    assert [source for source, _ in scenarios.skipped] == ["abc/AV", "abc/8"]
+
+
+def test_the_road_of_a_real_scene_is_its_drivable_area(av2):
+    rng = np.random.default_rng(0)
+    for file in sorted(av2.glob("*/*.json")):
+        areas = json.loads(file.read_text())["drivable_areas"].values()
+        road = shapely.union_all([shapely.Polygon([(p["x"], p["y"]) for p in a["area_boundary"]]) for a in areas])
+        scenario = load(file.parent)[0]
+        xy = rng.uniform(*np.reshape(road.bounds, (2, 2)), (6000, 2))
+        depth = shapely.distance(road.boundary, shapely.points(xy)) * np.where(shapely.contains_xy(road, *xy.T), 1, -1)
+        kerb = shapely.get_coordinates(road.boundary.interpolate(rng.random(300), normalized=True))
+        inside, outside = xy[depth > 1.15], xy[depth < 0.1][:1500]
+        assert len(inside) > 200
+        for points, expected in ((inside, False), (kerb, True), (outside, True)):
+            poses = np.column_stack([points - scenario.origin, rng.uniform(-3, 3, len(points))])
+            assert np.mean(is_off_road(scenario, poses) == expected) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,6 +1,10 @@
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
+import shapely
 from helpers import commonroad_xml
+from shapely import affinity
 
 import routegym
 from routegym.scenarios import load
@@ -110,7 +114,7 @@ def test_bad_arguments_are_named(tmp_path):
 def test_nearly_all_recorded_drives_reach_their_goal(recorded):
     episodes = routegym.evaluate("log", recorded).episodes
     reached = sum(e.outcome == Outcome.GOAL and e.route_progress == 1 for e in episodes)
-    assert reached >= max(490, 0.95 * len(episodes))
+    assert reached >= max(510, 0.95 * len(episodes))
 
 
 def test_every_real_file_gives_an_episode_or_a_reason(commonroad):
@@ -118,7 +122,41 @@ def test_every_real_file_gives_an_episode_or_a_reason(commonroad):
     names = [s.name for s in scenarios] + [source for source, _ in scenarios.skipped]
     assert {name.split("/")[0] for name in names} == {file.stem for file in commonroad.glob("*.xml")}
     assert len(scenarios) >= 50
-    assert routegym.evaluate("log", scenarios).rates[Outcome.OFF_ROUTE].value == 0
+    outcomes = [episode.outcome for episode in routegym.evaluate("log", scenarios).episodes]
+    assert outcomes.count(Outcome.GOAL) >= 48
+    assert set(outcomes) <= {Outcome.GOAL, Outcome.COLLISION}
+
+
+def test_a_real_task_ends_in_its_files_goal_region_and_has_its_files_time(commonroad):
+    checked = 0
+    for file in sorted(commonroad.glob("*.xml")):
+        root = ElementTree.parse(file).getroot()
+        problems = {f"task-{problem.get('id')}": problem for problem in root.findall("planningProblem")}
+        for scenario in load(file) if problems else ():
+            problem = problems[scenario.name.split("/")[1]]
+            steps = float(problem.find("goalState/time")[-1].text) - float(problem.findtext("initialState/time/exact"))
+            assert scenario.time_limit >= steps * float(root.get("timeStepSize")) * 10 - 1e-6
+            if regions := [region(root, shape) for shape in problem.findall("goalState/position/*")]:
+                assert shapely.distance(regions, shapely.Point(scenario.log[-1, :2] + scenario.origin)).min() < 0.4
+                checked += 1
+    assert checked > 25
+
+
+def region(root, shape):
+    def points(element):
+        return [(float(point.findtext("x")), float(point.findtext("y"))) for point in element if point.findtext("x")]
+
+    if shape.tag == "lanelet":
+        lanelet = root.find(f"lanelet[@id='{shape.get('ref')}']")
+        return shapely.Polygon(points(lanelet.find("leftBound")) + points(lanelet.find("rightBound"))[::-1])
+    if shape.tag == "polygon":
+        return shapely.Polygon(points(shape))
+    (centre,) = points(shape)
+    if shape.tag == "circle":
+        return shapely.Point(centre).buffer(float(shape.findtext("radius")))
+    length, width, yaw = (float(shape.findtext(name)) for name in ("length", "width", "orientation"))
+    upright = shapely.box(-length / 2, -width / 2, length / 2, width / 2)
+    return affinity.translate(affinity.rotate(upright, yaw, use_radians=True), *centre)
 
 
 def test_a_split_keeps_each_map_on_one_side(recorded):

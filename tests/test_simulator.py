@@ -73,7 +73,7 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
             share = np.nan_to_num(shapely.line_locate_point(lines, flank, normalized=True))
             half_width = road[:, 2] + share * (road[:, 5] - road[:, 2])
             outside = max(outside, (shapely.distance(lines, flank) - half_width).min())
-        if step.outcome[env] != Outcome.COLLISION:
+        if step.outcome[env] != Outcome.COLLISION and not len(scenario.scene.kerbs):
             off_road.append(outside > 1)
             assert (step.outcome[env] == Outcome.OFF_ROAD) == off_road[-1]
     assert 0.05 < np.mean(off_road) < 0.95
@@ -96,7 +96,7 @@ def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
     scenarios = [scene(ROAD, DRIVE, other)[0] for other, _ in others.values()]
     parked = car([(50, 0)])._replace(times=None)  # and nothing else, so that the recording is one step long
     task = Task("task", 0.0, np.array([0, 0, 0, 10.0]), 10.0)
-    scenarios += scenarios_of(Recording("made", "made", ROAD, [parked], [task]), "default")
+    scenarios += scenarios_of(Recording("made", "made", ROAD[:1], [parked], [task]), "default")
     *episodes, static = routegym.evaluate("log", scenarios).episodes
     assert static.outcome == Outcome.COLLISION
     assert dict(zip(others, (e.outcome for e in episodes), strict=True)) == {k: v[1] for k, v in others.items()}
@@ -169,6 +169,17 @@ def test_the_pure_functions_work_under_vmap_and_scan_and_an_ended_episode_earns_
         simulator.reset(28)
     with pytest.raises(TypeError, match="sample"):
         simulator.reset(jax.random.key(0))
+
+
+@pytest.mark.parametrize("bad", [(np.nan, 0), (0, np.nan), (np.inf, 0)])
+def test_an_action_that_is_not_finite_fails_at_once_under_jit(bad):
+    simulator = Simulator(scene(ROAD, car(along([(0, 0), (6, 0)], 1))))
+    actions = jnp.zeros((8, 8, 2)).at[np.arange(8), np.arange(8)].set(jnp.array(bad))  # env i, at step i
+    run = jax.jit(lambda s: jax.lax.scan(s.step, s.reset(jnp.zeros(8, int))[0], actions)[1])
+    steps = run(simulator)
+    assert steps.outcome[-1].tolist() == [Outcome.OFF_ROAD] * 5 + [Outcome.GOAL] * 3  # the goal is 5 steps away
+    assert (steps.reward.sum(axis=0)[:5] < 0).all()
+    assert np.isfinite(steps.observation).all()
 
 
 def test_an_ended_episode_gives_way_to_the_scenario_asked_for(generated):

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pytest
+from driving import is_off_road
 from helpers import along
 
 import routegym
@@ -83,6 +84,30 @@ def test_records_become_scenarios_that_their_logs_complete(tmp_path, records):
     assert min(line[:, 1].min() for line in first.off_route) + first.origin[1] - SHIFT[1] < -12
     result = routegym.evaluate("log", load(tmp_path, "recorded"))
     assert (len(result.episodes), result.success_rate) == (8, 1)
+
+
+def test_road_edges_bound_the_road_and_a_bridge_is_another_level(tmp_path):
+    scenario = official.Scenario(scenario_id="a", sdc_track_index=0, timestamps_seconds=np.arange(91) / 10)
+    lines = {
+        "lane": [[(0, 0, 20), (160, 0, 20)], [(60, -50, 27), (60, 50, 27)]],
+        "road_edge": [[(0, -9, 20), (160, -9, 20)], [(160, 2, 20), (0, 2, 20)], [(62, -50, 27), (62, 50, 27)]],
+    }
+    for kind, polylines in lines.items():
+        for (*a, z), (*b, _) in polylines:
+            feature = getattr(scenario.map_features.add(id=len(scenario.map_features)), kind)
+            for x, y in along([a, b], 0.5):
+                feature.polyline.add(x=x, y=y, z=z)
+    for z, place in ((20, lambda t: (10 + t, 0, 0)), (27, lambda t: (60, t - 50, np.pi / 2))):
+        track = scenario.tracks.add(id=z, object_type=1)
+        for x, y, yaw in map(place, range(91)):
+            sizes = {"length": 4.5, "width": 1.9, "height": 1.6}
+            track.states.add(valid=True, center_x=x, center_y=y, center_z=z + 0.8, heading=yaw, **sizes)
+    (tmp_path / NAME).write_bytes(framed(scenario.SerializeToString()))
+    (made,) = load(tmp_path)
+    (episode,) = routegym.evaluate("log", [made]).episodes
+    assert (episode.outcome.name, episode.contact) == ("GOAL", False)
+    poses = np.array([(110, y, 0) for y in (-12, -9, -8, -5, 1, 2)]) - (*made.origin, 0)
+    assert is_off_road(made, poses).tolist() == [True, True, False, False, False, True]
 
 
 def test_a_bad_record_spares_the_others(tmp_path, records):
