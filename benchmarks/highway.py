@@ -43,7 +43,7 @@ def make_quiet(name, source=None, **config):
 
 
 def _pursue(core, lanes):
-    """A continuous action that holds the speed and steers along `lanes`, dropping those that are behind."""
+    """An action that holds the speed and steers along `lanes`, dropping those that are behind."""
     car, network, actions = core.vehicle, core.road.network, core.action_type
     while True:
         lane = network.get_lane(lanes[0])
@@ -58,7 +58,11 @@ def _pursue(core, lanes):
     left = dy * np.cos(car.heading) - dx * np.sin(car.heading)
     curvature = 4 * left / (dx * dx + dy * dy + _LOOKAHEAD_M**2)
     steering = np.clip(np.arctan(car.LENGTH * curvature / 2) / actions.steering_range[1], -1, 1)
-    return np.array([0] * actions.longitudinal + [steering] * actions.lateral, np.float32)
+    action = np.array([0] * actions.longitudinal + [steering] * actions.lateral, np.float32)
+    if isinstance(core.action_space, gym.spaces.Box):
+        return action
+    notches = np.round((action + 1) / 2 * (actions.actions_per_axis - 1)).astype(int)
+    return np.ravel_multi_index(notches, [actions.actions_per_axis] * len(action))
 
 
 def _lanes_to(core, end):
@@ -71,7 +75,7 @@ def _lanes_to(core, end):
 def drive(env, seed, end=None, moves=("LANE_LEFT", "IDLE", "IDLE", "LANE_RIGHT")):
     """One episode with the traffic removed, to the node `end` or the right exit. Returns the last info.
 
-    The env's own controller makes one of `moves` at random each step. A continuous car steers by pure pursuit.
+    The env's own controller makes one of `moves` at random each step. Any other car steers by pure pursuit.
     """
     _, info = env.reset(seed=seed)
     rng, core = np.random.default_rng(seed), env.unwrapped
@@ -84,7 +88,7 @@ def drive(env, seed, end=None, moves=("LANE_LEFT", "IDLE", "IDLE", "LANE_RIGHT")
     if end and hasattr(car, "route"):
         car.plan_route_to(end)
     while not info["outcome"]:
-        if isinstance(env.action_space, gym.spaces.Box):
+        if not hasattr(car, "target_lane_index"):
             if kind == "racetrack" and rng.random() < 0.02:
                 lanes[0] = (*lanes[0][:2], rng.integers(len(core.road.network.all_side_lanes(lanes[0]))))
             if kind == "lane":  # the task is to join the winding lane, which no road leads into
@@ -122,9 +126,9 @@ def give_way(env, seed):
     The env's driver model takes little notice of crossing traffic, so this shows what the actions allow at a junction.
     """
     indexes = env.unwrapped.action_type.actions_indexes
-    for wait, approach in itertools.product(range(7), range(4)):
+    for approach, wait, ahead in itertools.product(("IDLE", "FASTER"), range(7), range(6)):
         _, info = env.reset(seed=seed)
-        moves = itertools.chain(["IDLE"] * approach, ["SLOWER"] * wait, itertools.repeat("FASTER"))
+        moves = itertools.chain([approach] * ahead, ["SLOWER"] * wait, itertools.repeat("FASTER"))
         while not info["outcome"]:
             *_, info = env.step(indexes[next(moves)])
         if info["is_success"]:

@@ -20,6 +20,7 @@ _LEAST_SHARE = 0.25  # of the distance on an empty road: a car that stands at re
 _INTERSECTION_EXIT_M = 24.0  # the env ends itself at 25
 _MERGE_END_M = 370.0  # the x at which the env ends itself
 _CRACK_M = 0.2  # the racetrack's lanes do not quite touch
+_LAP_SHARE = 0.9  # of its pieces' lengths, which overlap: no lap is shorter
 _LOG_SPACING_M = 4.0
 
 
@@ -112,6 +113,8 @@ class HighwaySource:
         core: Any = env.unwrapped
         car = core.vehicle
         episode = self._episode
+        # A car that the env steers can swing wide, over the mouth of an exit that it is not taking.
+        lane = car.target_lane_index if episode.follows_lanes else car.lane_index
         return episode.start._replace(
             xy=car.position - episode.start.origin,
             timestep=core.steps,
@@ -120,7 +123,7 @@ class HighwaySource:
             off_road=not (episode.follows_lanes or _on_road(car)),
             yaw=car.heading,
             speed=car.speed,
-            in_goal=car.lane_index[:2] in episode.goal_roads,
+            in_goal=lane[:2] in episode.goal_roads,
         )
 
     def _laps_needed(self, core: Any, route: Itinerary, steady: float) -> int:
@@ -132,7 +135,7 @@ class HighwaySource:
         if self.laps is not None:
             return math.ceil(self.laps) + 2
         distance = steady if self.distance is None else self.distance
-        lap = sum(min(lane.length for lane in core.road.network.graph[a][b]) for a, b in route.roads)
+        lap = _LAP_SHARE * sum(min(lane.length for lane in core.road.network.graph[a][b]) for a, b in route.roads)
         return math.ceil(distance / lap if distance < np.inf else 1) + 2
 
 
