@@ -3,6 +3,7 @@
 A line here has the columns of `routegym.table`. Until it is tidy, the arc length's holds each point's number.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -170,7 +171,7 @@ def _unfolded(name: str, line: np.ndarray) -> np.ndarray:
             keep[recent + landing + 1 : seam + 1] = False
 
     reversals = np.flatnonzero(turn > _SHARP)
-    for tip, back in zip(reversals[:-1], reversals[1:], strict=True):
+    for tip, back in itertools.pairwise(reversals):
         fold = arc[back] - arc[tip]
         if not keep[tip] or min(turn[tip], turn[back]) < (_SHARP if fold < small / 5 else _REVERSAL):
             continue

@@ -9,11 +9,11 @@ import numpy as np
 from routegym.arrays import Array, padded_runs
 from routegym.envs.grid import CELL_M, Grid, build_grid
 from routegym.envs.ragged import laid_out
+from routegym.projection import MAX_DISTANCE_M, reach
 from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario, ScenarioSet
 from routegym.scenarios.road import MAX_FLANK_M, OVERHANG_M
 from routegym.scenarios.scenario import LENGTH, PATH_SPACING_M, STEP, USER, VX, VY, WIDTH, YAW, Scene, X, Y
-from routegym.span import MAX_DISTANCE_M, reach
 
 CHUNK = 16  # pieces of road or of off-route path looked at in one go
 NEIGHBOURS = 8
@@ -102,7 +102,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float) -> "Layout":
         """The layout for a set, in which no car moves more than `max_step` metres in a step."""
-        summary, config = scenarios.summary(), config or RewardConfig()
+        summary, config = scenarios.summary(), (config or RewardConfig()).full_sized()
         radius = reach(max_step, max(config.max_distance, MAX_DISTANCE_M))
         window = min(math.ceil(2 * radius / PATH_SPACING_M) + 1, max(int(summary.route.max()), 16))
         usual = np.clip(np.percentile(summary.crowd, 90, method="lower"), 1, _MAX_USERS_AT_ONCE)

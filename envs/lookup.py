@@ -9,14 +9,15 @@ from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
 from routegym.envs.ragged import Runs, ranked, settled, sweep, take
 from routegym.geometry import project, winding
-from routegym.reward.tracking import Feet, pass_cost
+from routegym.projection import Projection, tie_cost
+from routegym.route import Span
 from routegym.scenarios.goals import passes_edge
 from routegym.scenarios.road import flanks, on_kerb, on_piece
 from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M
 
 
 class Lookup(NamedTuple):
-    """The scenarios of a flat batch of envs. It is a `Route`."""
+    """The scenarios of a flat batch of envs. It is a `Course` for the reward."""
 
     bank: Bank
     layout: Layout
@@ -32,17 +33,21 @@ class Lookup(NamedTuple):
         return cls(bank, layout, Places(*fields(bank.places)), Values(*fields(bank.values)))
 
     @property
-    def start(self) -> Array:
-        return self.values.start
+    def scale(self) -> float:
+        return 1.0
 
     @property
-    def goal(self) -> Array:
-        return self.values.goal
+    def half_width(self) -> float:
+        return 0.0
 
-    def ends(self, cursor: Array, radius: Array) -> None:
-        return None  # a scenario's paths reach well beyond its goal
+    def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
+        span = Span(self.values.start, self.values.goal)  # with no ends: the paths reach well beyond the goal
+        return span, jnp.clip(span.start, 0, self.places.segments * PATH_SPACING_M)
 
-    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, anywhere: Array | None) -> Feet:
+    def near_end(self, span: Span, cursor: Array, radius: Array) -> bool:
+        return False
+
+    def closest(self, x: Array, y: Array, cursor: Array, radius: Array, span: Span, anywhere: Array) -> Projection:
         segments, width = self.places.segments, self.layout.window
         paths = Runs(self.places.first_point, segments + 1)
         x, y, radius = x[:, None], y[:, None], radius[:, None]
@@ -67,7 +72,7 @@ class Lookup(NamedTuple):
         share, squared = project(x - x0, y - y0, dx, dy, jnp.maximum(low - index, 0), jnp.minimum(high - index, 1))
         distance = jnp.sqrt(squared)
         left = jnp.where(dx * (y - y0) < dy * (x - x0), -distance, distance)
-        return Feet(distance, (index + share) * PATH_SPACING_M, left)
+        return Projection(distance, (index + share) * PATH_SPACING_M, left, outside=distance)
 
     def _best(
         self, paths: Runs, first: Array, x: Array, y: Array, low: Array, high: Array, tie: Any = None
@@ -81,7 +86,7 @@ class Lookup(NamedTuple):
         share, cost = project(*at, dx, dy, jnp.maximum(low, 0), jnp.minimum(high, 1))
         if tie is not None:
             arc = (first[..., None] + offset + share) * PATH_SPACING_M
-            cost = pass_cost(cost, arc, tie[0][..., None], tie[1][..., None])
+            cost = tie_cost(cost, arc, tie[0][..., None], tie[1][..., None])
         bits = (width - 1).bit_length()
         best = ranked(jnp.where(high > 0, cost, jnp.inf), offset, bits).min(axis=-1)
         return best, best & ((1 << bits) - 1)

@@ -48,7 +48,7 @@ class Pool:
         return pool
 
     def _set_up(self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float) -> None:
-        self.scenarios, self._config = scenarios, config
+        self.scenarios, self._config = scenarios, config and config.full_sized()
         self.size = DEFAULT_SIZE if size is None else checks.whole_number("the pool's size", size, minimum=1)
         self.streams = len(scenarios) > 2 * self.size and not (size is None and scenarios.in_memory)
         self.first, self.count = 0, len(scenarios)

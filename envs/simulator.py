@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from routegym import reward
 from routegym.arrays import Array
 from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
 from routegym.envs.contact import Trail, judge
@@ -19,20 +20,12 @@ from routegym.envs.observation import observe
 from routegym.envs.ragged import select, settled
 from routegym.envs.traffic import neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
-from routegym.reward.payment import (
-    Events,
-    Progress,
-    RewardConfig,
-    RewardTerms,
-    endings,
-    env_outcome,
-    locate,
-    route_reward,
-)
-from routegym.reward.tracking import track
+from routegym.projection import MAX_DISTANCE_M
+from routegym.reward import RewardConfig, RewardTerms, endings
+from routegym.reward.payment import Events, Progress, env_outcome
+from routegym.reward.tracking import Move, locate
 from routegym.scenarios import ScenarioSet
-from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
-from routegym.span import MAX_DISTANCE_M
+from routegym.scenarios.scenario import STEP_S
 from routegym.wrappers.observation import route_features
 
 MAX_STEP_M = MAX_SPEED_M_S * STEP_S
@@ -92,6 +85,7 @@ class Simulator:
     @classmethod
     def holding(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float = MAX_STEP_M) -> "Simulator":
         """A simulator with its arrays in NumPy, for cars that move at most `max_step` metres a step."""
+        config = config and config.full_sized()
         layout = Layout.of(scenarios, config, max_step)
         check_goals(listed := list(scenarios), config)
         bank = build_part(listed, layout).bank
@@ -152,16 +146,15 @@ class Simulator:
     def first_state(self, scenario: Array) -> EnvState:
         """The state at the start of each of a flat batch of scenarios."""
         lookup, zero = Lookup.of(self.bank, self.layout, scenario), jnp.zeros_like(scenario)
-        cursor = jnp.clip(lookup.start, 0, lookup.places.segments * PATH_SPACING_M)
         touching = zero[:, None] + jnp.full(NEIGHBOURS, -1, jnp.int32)
-        progress = Progress(cursor, *[zero.astype(jnp.float32)] * 3)
         pose = Pose(*lookup.values[:4])
+        progress = reward.init(lookup, (pose.x, pose.y), self.config).progress
         return EnvState(
             scenario=scenario,
             timestep=zero,
             outcome=zero,
             pose=pose,
-            cursor=cursor,
+            cursor=progress.cursor,
             touching=touching,
             trail=Trail.at(pose),
             z=lookup.values.z,
@@ -203,35 +196,45 @@ class Simulator:
         near = neighbours(lookup, timestep, *car, z)
         contacts = judge(lookup, near, state.touching, state.trail, (state.pose.speed, pose.speed), timestep)
 
-        fix = track(lookup, state.cursor, state.pose[:2], pose[:2], MAX_DISTANCE_M)
         in_goal = jnp.where(moves, lookup.in_goal(state.pose[:2], pose[:2], moves), state.in_goal)
-        events = Events(
-            collided=contacts.collided,
-            off_road=off_road | out_of_control,
-            terminated=False,
-            truncated=timestep >= lookup.places.time_limit,
-            reward=0 * pose.x,
-            in_goal=in_goal,
-        )
+        off_road, late = off_road | out_of_control, timestep >= lookup.places.time_limit
+
+        # These cars cannot jump, and whether an episode has ended is for `moves` to say.
+        memory = reward.init(lookup, (state.pose.x, state.pose.y), config)
+        memory = memory._replace(progress=state.progress, pace=None, outcome=0)
         if config is None:
-            progress, terms, outcome = state.progress, RewardTerms(*[0 * pose.x] * 5), env_outcome(events)
+            progress, terms = state.progress, RewardTerms(*[0 * pose.x] * 5)
+            outcome = env_outcome(Events(contacts.collided, off_road, False, late, 0.0))
         else:
-            same_search = config.terminate_off_route and config.max_distance == MAX_DISTANCE_M
-            paid = fix if same_search else locate(config, lookup, state.progress, state.pose[:2], pose[:2])
-            progress, terms, outcome = route_reward(config, lookup, state.progress, paid, events)
+            following, result = reward.step(
+                lookup,
+                memory,
+                (pose.x, pose.y),
+                collided=contacts.collided,
+                off_road=off_road,
+                truncated=late,
+                in_goal=in_goal,
+                config=config,
+            )
+            progress, terms, outcome = following.progress, result.reward_terms, result.outcome
+        if config is not None and config.terminate_off_route and config.max_distance == MAX_DISTANCE_M:
+            location = result.location
+        else:  # the observation follows the route in the same way, whatever the reward's settings
+            move = Move.between(memory.x, memory.y, pose.x, pose.y)
+            location = locate(lookup, memory.span, state.cursor, move, MAX_DISTANCE_M)
         progress, outcome = select(moves, (progress, outcome.astype(jnp.int32)), (state.progress, state.outcome))
         terms = RewardTerms(*(jnp.where(moves, term, 0) for term in terms))
 
         turn = pose.yaw - state.pose.yaw
         own = [pose.speed, turn / STEP_S, lookup.values.length, lookup.values.width]
-        observation = observe(own, route_features(lookup, fix, *car), near)
+        observation = observe(own, route_features(lookup, lookup.values.goal, location, car), near)
         info = progress.frontier - progress.skipped, progress.off_route, terms
         step = TimeStep(observation, sum(terms), *endings(outcome), outcome, *info, contacts.contact)
         state = state._replace(
             timestep=timestep,
             outcome=outcome,
             pose=pose,
-            cursor=fix.cursor,
+            cursor=location.cursor,
             touching=contacts.judged,
             trail=state.trail.extended(pose, timestep),
             z=z,

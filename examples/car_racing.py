@@ -13,13 +13,14 @@ from routegym.wrappers import Outcome, RouteObservation, RouteReward, Waypoints,
 
 def make_env():
     source = Waypoints(
-        # The env ends a lap up to 5 m short of its last point, so the route stops two points before that.
-        route=lambda env: [point[2:] for point in env.unwrapped.track[:-2]],
+        route=lambda env: [point[2:] for point in env.unwrapped.track],
         position=lambda env: tuple(env.unwrapped.car.hull.position),
         heading=lambda env: env.unwrapped.car.hull.angle + np.pi / 2,
+        width=16.0,  # the tarmac's 13.3 m, and its kerbs
+        arrived="lap_finished",  # the env ends a lap a few metres short of the line
     )
     env = gym.make("CarRacing-v3", max_episode_steps=3000)
-    return RouteObservation(RouteReward(env, source, max_distance=8.0))  # the track's half-width is 6.7
+    return RouteObservation(RouteReward(env, source))
 
 
 def drive(env, observation, cruise=35.0):

@@ -42,7 +42,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     torch.set_num_threads(1)
-    # The factory wraps, so that SB3's Monitor sits outside RouteReward and logs the endings that it adds.
     envs = make_vec_env(make_env, n_envs=2, seed=args.seed, vec_env_cls=SubprocVecEnv)
     settings = {"n_steps": 256, "learning_rate": 1e-3, "gamma": 0.97, "policy_kwargs": {"log_std_init": -1.0}}
     model = PPO("MultiInputPolicy", envs, seed=args.seed, device="cpu", verbose=1, **settings)

@@ -111,10 +111,7 @@ def step(
         raise TypeError(f"memory must come from reward.init or reward.step, not be a {type(memory).__name__}")
     if (lanes := memory.progress.cursor.shape[-1]) != route.lanes.goal.shape[-1]:
         raise ValueError(f"memory is of a route with {lanes} lanes, and route has {route.lanes.goal.shape[-1]}")
-    if xy is None:
-        xy = namespace(memory.x).stack([memory.x, memory.y], axis=-1)
-    else:
-        xy = _relative(route, xy, memory)
+    xy = namespace(memory.x).stack([memory.x, memory.y], axis=-1) if xy is None else _relative(route, xy, memory)
     kinds = (float if name == "reward" else bool for name in Events._fields)
     events = Events(*map(_each, Events._fields, events, [memory] * len(events), kinds))
     if namespace(xy, route.scale, memory.x, *events, *config) is not np:

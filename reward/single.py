@@ -18,7 +18,7 @@ class SingleRoute:
     """An unbatched `Route` as a `Course` with floats for (...), and tuples for (..., lanes)."""
 
     def __init__(self, route: Route):
-        self.route, self.origin = route, route.origin
+        self.route = route
         self.scale, self.half_width = float(route.scale), float(route.half_width)
         self._lanes = [_Lane(route, lane) for lane in range(len(route.lanes.lap))]
         self._has_off_route = route.has_off_route

@@ -16,10 +16,6 @@ class Course(Protocol):
     """What the reward asks of a batch of routes. `Route` is one; the others are faster for their own cases."""
 
     @property
-    def origin(self) -> Array:
-        """What positions are relative to, (..., 2)."""
-
-    @property
     def scale(self) -> Array:
         """See `Route`."""
 

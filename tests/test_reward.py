@@ -75,8 +75,9 @@ def test_laps_are_paid_evenly_with_no_early_goal(route, step, behind):
     track[0] = along(route[::-1], 1)[behind]
     run = Run(route, track)
     assert_drove_it_all(run)
-    assert len(run.paid) >= (length(route) - 1) / step - 1
-    np.testing.assert_allclose(run.paid[:-1], step / length(route), rtol=1e-3)
+    assert len(run.paid) >= (length(route) - behind - 1) / step - 1  # the lap ends where the car began
+    assert run.paid[0] == pytest.approx((behind + step) / length(route), rel=1e-3)
+    np.testing.assert_allclose(run.paid[1:-1], step / length(route), rtol=1e-3)
 
 
 @closed_routes
