@@ -213,6 +213,28 @@ class Cruise(gym.Env):
         return 0, 0.0, False, False, {}
 
 
+class Fleet(gym.vector.VectorEnv):
+    """Many of `Cruise` at next to no cost. They start anywhere, and a time limit ends 1% of them on each step."""
+
+    def __init__(self, count):
+        self.num_envs, self.rng = count, np.random.default_rng(0)
+        self.x, self.ended = np.zeros(count), np.zeros(count, bool)
+
+    def reset(self, *, seed=None, options=None):
+        mask = (options or {}).get("reset_mask", True)
+        self.x = np.where(mask, self.rng.uniform(0, 2900, self.num_envs), self.x)
+        return self.x, {}
+
+    def step(self, actions):
+        self.x += 1
+        self.reset(options={"reset_mask": self.ended})
+        self.ended = ~self.ended & (self.rng.random(self.num_envs) < 0.01)
+        return self.x, np.zeros(self.num_envs), np.zeros(self.num_envs, bool), self.ended, {}
+
+    def positions(self):
+        return np.column_stack([self.x, 20 * np.sin(self.x / 50)])
+
+
 def wrapper(args):
     def added(inner, source, actions):
         inside = Stopwatch(inner)
@@ -242,6 +264,10 @@ def wrapper(args):
     for name, samples in side_by_side(samplers).items():
         step, reset, share = map(spread, zip(*samples, strict=True))
         rows.append([name, step, reset, share if name == "highway-fast" else ""])
+    for points in (100, 100_000):
+        work = stepping(VectorRouteReward(Fleet(1024), Waypoints(wave(points), Fleet.positions)))
+        whole = spread([1e6 / rate(work) for _ in range(5)])
+        rows.append([f"`VectorRouteReward`, per env of 1,024 that share {points:,} points, with resets", whole, "", ""])
     work = stepping(VectorRouteReward(gym.make_vec("routegym/Drive-v0", 1024)))
     whole = spread([1e6 / rate(work) for _ in range(5)])
     rows.append(["`VectorRouteReward`, per env of 1,024, with `Drive-v0` and resets", whole, "", ""])

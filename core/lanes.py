@@ -10,7 +10,8 @@ from routegym.span import passes
 from routegym.table import ARC, LEFT, RIGHT
 from routegym.tidy import as_circuit, tidied
 
-_TOLERANCE_M = 0.002  # what leaving out points may move a line by
+_CROWDED_M = 0.5  # points that are closer than this make a search slow
+_TOLERANCE_M = 0.01  # what leaving out points may move a line by
 _LONGEST_M = 40.0  # of the segments that replace them, which bounds the work of choosing
 
 
@@ -73,7 +74,7 @@ def widened(line: np.ndarray) -> np.ndarray:
 
 def thinned(line: np.ndarray, scale: float) -> np.ndarray:
     """A line without the points that add nothing to its shape, so that few segments are within a car's reach."""
-    if np.count_nonzero(np.diff(line[:, ARC]) < 2 * scale) < 16:
+    if np.count_nonzero(np.diff(line[:, ARC]) < _CROWDED_M * scale) < 16:
         return line
     keep = np.diff(line[:, ARC] // (_LONGEST_M * scale), prepend=-np.inf) > 0
     keep[-1] = True

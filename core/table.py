@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, namespace
+from routegym.arrays import Array, namespace, root
 from routegym.geometry import project
 from routegym.projection import project_within, tie_cost
 
 X, Y, ARC, RIGHT, LEFT = range(5)
 """The columns of a line: a point, its arc length, and the metres to the road's edges."""
 
-_JAX_CHUNK = 8  # segments that each car looks at in one round; a power of two
+_JAX_CHUNK = 16  # segments that each car looks at in one round; a power of two
 _NUMPY_ELEMENTS = 1 << 14  # segments of all cars in one round: temporaries stay in cache
 
 
@@ -52,7 +52,7 @@ class Point(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The segments of some lines, end to end. Each field is (..., segments)."""
+    """The segments of some lines, end to end. Each field is (..., segments), with a chunk to spare."""
 
     x: Array
     y: Array
@@ -92,7 +92,7 @@ class Table(NamedTuple):
             next_left=there[LEFT],
             bucket=np.concat(buckets),
         )
-        return table, places
+        return Table(*(np.concat([column, column[-1:].repeat(_JAX_CHUNK)]) for column in table)), places
 
     def flattened(self, lines: Lines) -> tuple["Table", Lines]:
         """A batch of tables as one, and where the lines are in that."""
@@ -107,7 +107,7 @@ class Table(NamedTuple):
         xp, row = namespace(segment), Table(*(_take(column, segment) for column in self))
         x, y = query.x - row.x, query.y - row.y
         share, squared = project_within(x, y, row.dx, row.dy, row.arc, row.next_arc, query.low, query.high)
-        distance = xp.sqrt(squared)
+        distance = root(squared)
         on_left = row.dx * y >= row.dy * x
         edge, next_edge = xp.where(on_left, row.left, row.right), xp.where(on_left, row.next_left, row.next_right)
         return Point(
@@ -128,7 +128,7 @@ class Table(NamedTuple):
 
         def visit(state: Any) -> Any:
             first, best = state
-            return first + width, self._improved(best, _chunk(first, last, width), query)
+            return first + width, self._improved(best, _Chunk(first, last, width), query)
 
         nothing = _Best(xp.full(first.shape, xp.inf, query.low.dtype), first)
         return _repeat(lambda state: (state[0] <= last).any(), visit, (first, nothing))[1].segment
@@ -153,18 +153,17 @@ class Table(NamedTuple):
         """Walk along the stretch in leaps: from a point that is d too far away, the next d of arc are no better."""
         first, last = self._segments(lines, query)
         xp, width = namespace(first), _width(first, last)
-        spread = first[..., None] + xp.arange(width, dtype=first.dtype) * ((last - first)[..., None] // width + 1)
         nothing = _Best(xp.full(first.shape, xp.inf, query.low.dtype), first)
-        best = self._improved(nothing, xp.minimum(spread, last[..., None]), query)
+        best = self._improved(nothing, _Chunk(first, last, width, stride=(last - first) // width + 1), query)
         if xp is np and (last - first < width).all():
             return best.segment
 
         def visit(state: Any) -> Any:
             first, best = state
-            best = self._improved(best, _chunk(first, last, width), query)
+            best = self._improved(best, _Chunk(first, last, width), query)
             following = xp.minimum(first + width, last)
             x, y, arc = (_take(column, following) for column in (self.x, self.y, self.arc))
-            leap = xp.hypot(query.x - x, query.y - y) - xp.sqrt(best.cost)
+            leap = xp.sqrt((query.x - x) ** 2 + (query.y - y) ** 2) - xp.sqrt(best.cost)
             landing = self._segment_before(lines, arc + xp.maximum(leap, 0))
             return xp.maximum(first + width, landing), best
 
@@ -184,21 +183,43 @@ class Table(NamedTuple):
         segment = _take(self.bucket, lines.first + xp.minimum(bucket, lines.count - 1))
         return lines.first + xp.where(bucket < lines.count, segment, lines.count - 1)
 
-    def _improved(self, best: "_Best", segments: Array, query: Query) -> "_Best":
-        """The better of `best` and the best of `segments` (..., n)."""
-        xp = namespace(segments)
+    def _improved(self, best: "_Best", chunk: "_Chunk", query: Query) -> "_Best":
+        """The better of `best` and the best of a chunk."""
+        xp = namespace(chunk.first)
         at = Query(*(field if np.ndim(field) == 0 else field[..., None] for field in query))
-        columns = self.x, self.y, self.dx, self.dy, self.arc, self.next_arc
-        x, y, dx, dy, arc, next_arc = (_take(column, segments) for column in columns)
+        (x, y, dx, dy, arc, next_arc), real = chunk.read(self.x, self.y, self.dx, self.dy, self.arc, self.next_arc)
         if at.cursor is None:
             _, cost = project(at.x - x, at.y - y, dx, dy)
         else:
             share, squared = project_within(at.x - x, at.y - y, dx, dy, arc, next_arc, at.low, at.high)
             cost = tie_cost(squared, arc + share * (next_arc - arc), at.cursor, at.radius)
-            cost = xp.where((arc <= at.high) & (next_arc >= at.low), cost, xp.inf)
-        cost, segment = _least(cost, segments)
+            real = real & (arc <= at.high) & (next_arc >= at.low)
+        cost, place = _least(xp.where(real, cost, xp.inf))
+        segment = chunk.first + place.astype(chunk.first.dtype) * (1 if chunk.stride is None else chunk.stride)
         better = cost < best.cost
         return _Best(xp.where(better, cost, best.cost).astype(best.cost.dtype), xp.where(better, segment, best.segment))
+
+
+class _Chunk(NamedTuple):
+    """The segments that each car looks at in one round: `width` from `first`, but none after `last`."""
+
+    first: Array
+    last: Array
+    width: int
+    stride: Array = None  # `None` for neighbours
+
+    def read(self, *columns: Array) -> tuple[list[Array], Array]:
+        """Columns of a table at these segments, as (..., width), and which entries are real."""
+        xp = namespace(self.first)
+        offset = xp.arange(self.width, dtype=self.first.dtype) * (1 if self.stride is None else self.stride[..., None])
+        real = offset <= (self.last - self.first)[..., None]
+        if xp is np or self.stride is not None:
+            segments = xp.minimum(self.first[..., None] + offset, self.last[..., None])
+            return [_take(column, segments) for column in columns], real
+        # XLA reads a slice several times as fast as its elements.
+        lax, first = sys.modules["jax"].lax, xp.minimum(self.first, self.last)[..., None]
+        axes = lax.GatherDimensionNumbers((self.first.ndim,), (), (0,))
+        return [lax.gather(column, first, axes, (self.width,), mode="promise_in_bounds") for column in columns], real
 
 
 class _Best(NamedTuple):
@@ -219,23 +240,16 @@ def _width(first: Array, last: Array) -> int:
     return int(min((last - first).max(initial=0) + 1, max(_NUMPY_ELEMENTS // max(first.size, 1), _JAX_CHUNK)))
 
 
-def _chunk(first: Array, last: Array, width: int) -> Array:
-    xp = namespace(first)
-    return xp.minimum(first[..., None] + xp.arange(width, dtype=first.dtype), last[..., None])
-
-
-def _least(cost: Array, segments: Array) -> tuple[Array, Array]:
-    """The least cost along the last axis, and its segment."""
+def _least(cost: Array) -> tuple[Array, Array]:
+    """The least cost along the last axis, and its place."""
     if isinstance(cost, np.ndarray):
-        place = cost.argmin(axis=-1) + np.arange(0, cost.size, cost.shape[-1]).reshape(cost.shape[:-1])
-        return cost.take(place), segments.take(place)
+        place = cost.argmin(axis=-1)
+        return cost.take(place + np.arange(0, cost.size, cost.shape[-1]).reshape(cost.shape[:-1])), place
     # Costs sort like their bits. With its place in the lowest of them, a minimum does the work of XLA's slow argmin.
     xp, width = namespace(cost), cost.shape[-1]
     bits = sys.modules["jax"].lax.stop_gradient(cost).view(f"int{8 * cost.itemsize}")
     ranked = (bits & -width | xp.arange(width, dtype=bits.dtype)).min(axis=-1)
-    stride = segments[..., 1] - segments[..., 0]
-    segment = xp.minimum(segments[..., 0] + (ranked & width - 1).astype(segments.dtype) * stride, segments[..., -1])
-    return (ranked & -width).view(cost.dtype), segment
+    return (ranked & -width).view(cost.dtype), ranked & width - 1
 
 
 def _repeat(more: Callable[[Any], Array], visit: Callable[[Any], Any], state: Any) -> Any:

@@ -119,7 +119,7 @@ def _refuse_strays(name: str, line: np.ndarray) -> None:
     steps = _steps(line)
     if len(steps) < 7:
         return
-    for out in np.flatnonzero(steps[:-1] > 2.5 * np.append(0, steps[:-2])):
+    for out in np.flatnonzero(steps[:-1] > 2.5 * np.append(0, steps[:-2])).tolist():
         for back in range(out + 1, min(out + 4, len(steps))):
             around = np.concat([steps[max(out - 3, 0) : out], steps[back + 1 : back + 4]])
             leg, gap = min(steps[out], steps[back]), math.dist(line[out, :2], line[back + 1, :2])

@@ -80,7 +80,7 @@ def refusals(route: Course, memory: Memory, limits: Limits) -> dict[tuple[int, .
         return {}
     way = pick(memory.span.goal, location.lane) - location.arc
     limit = np.where(limits.by_edges, location.edge, limits.max_distance)
-    way, off_route, limit, by_edges = np.broadcast_arrays(way, off_route, limit, limits.by_edges)
+    way, off_route, limit, by_edges = (np.broadcast_to(a, unusable.shape) for a in (way, off_route, limit, limits.by_edges))
     reasons = {}
     for car in map(tuple, np.argwhere(unusable).tolist()):
         if not off_route[car]:

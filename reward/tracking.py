@@ -1,8 +1,9 @@
 """Following a car along its route, so that a route that passes near itself is not confused with itself."""
 
+import math
 from typing import NamedTuple, Protocol
 
-from routegym.arrays import Array, across, elementwise, first_least, namespace, pick
+from routegym.arrays import Array, across, elementwise, first_least, namespace, pick, root
 from routegym.geometry import project
 from routegym.projection import MAX_DISTANCE_M, Projection, reach
 from routegym.route import Crossing, Ends, Span
@@ -61,7 +62,8 @@ class Move(NamedTuple):
     @classmethod
     def between(cls, x0: Array, y0: Array, x: Array, y: Array) -> "Move":
         dx, dy = x - x0, y - y0
-        return cls(x, y, dx, dy, (dx * dx + dy * dy) ** 0.5)
+        squared = dx * dx + dy * dy
+        return cls(x, y, dx, dy, math.sqrt(squared) if isinstance(squared, float) else root(squared))
 
 
 class Pace(NamedTuple):
@@ -92,7 +94,7 @@ class Overshoot(NamedTuple):
             return None
         x, y = ends.x - across(move.x - move.dx), ends.y - across(move.y - move.dy)
         share, squared = project(x, y, across(move.dx), across(move.dy))
-        return cls((ends.arc - cursor <= across(radius)) & (share > 0) & (share < 1), share, squared**0.5)
+        return cls((ends.arc - cursor <= across(radius)) & (share > 0) & (share < 1), share, root(squared))
 
     def share_driven(self, max_distance: Array) -> Array:
         """The share of the step that comes before it runs off the route's end."""

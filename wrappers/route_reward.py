@@ -50,6 +50,7 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.source = sources.resolve(env, source)
         self.trace: Trace | None = None
         self.route: SingleRoute | None = None
+        self.result: reward.Result
         self._reader: Reader = sources.reader(self.source)
         self._monitor = InnerMonitor.inside(env)
 
@@ -61,7 +62,8 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._reader.state
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.trace, errors = None, []
+        self.trace = None
+        errors: list[ValueError] = []
         while len(errors) < RESET_TRIES:
             # Only the first try is seeded, so the rest draw new starts. Some envs take no options.
             arguments: dict[str, Any] = {"options": options} if options else {}
