@@ -44,12 +44,14 @@ def is_point(value: Any) -> bool:
 
 def coordinates(value: Any) -> np.ndarray:
     """A point or a sequence of them as a new float64 array."""
-    if not isinstance(value, np.ndarray) or value.dtype == object:
+    try:
+        return np.array(value, np.float64)
+    except (TypeError, ValueError):
         if is_point(value):
-            value = value.x, value.y
-        elif isinstance(value, list | tuple | np.ndarray) and len(value) and is_point(value[0]):
-            value = [(point.x, point.y) if is_point(point) else point[:2] for point in value]
-    return np.array(value, np.float64)
+            return np.array([value.x, value.y], np.float64)
+        if isinstance(value, list | tuple | np.ndarray) and any(map(is_point, value)):
+            return np.array([(p.x, p.y) if is_point(p) else p[:2] for p in value], np.float64)
+        raise
 
 
 def points(name: str, value: Any, edges: bool = False) -> np.ndarray:

@@ -237,7 +237,7 @@ def _width(first: Array, last: Array) -> int:
     """How many segments to look at in one round."""
     if namespace(first) is not np:
         return _JAX_CHUNK
-    return int(min((last - first).max(initial=0) + 1, max(_NUMPY_ELEMENTS // max(first.size, 1), _JAX_CHUNK)))
+    return int(min((last - first).max(initial=0) + 1, max(_NUMPY_ELEMENTS // max(first.size, 1), 4)))
 
 
 def _least(cost: Array) -> tuple[Array, Array]:

@@ -42,7 +42,10 @@ def as_circuit(line: np.ndarray, insist: bool) -> np.ndarray | None:
     if len(line) < 3:
         return None
     steps, gap = _steps(line), math.dist(line[0, :2], line[-1, :2])
-    length, spacing = steps.sum(), max(steps[0], steps[-1], np.median(steps))
+    length = steps.sum()
+    if gap > length / 2:
+        return None
+    spacing = max(steps[0], steps[-1], np.median(steps))
     if (lap := _without_overlap(line, length, spacing)) is not None:
         return np.concat([lap, line[:1]])
     if gap <= 1e-6 * length:
@@ -53,7 +56,7 @@ def as_circuit(line: np.ndarray, insist: bool) -> np.ndarray | None:
         return np.concat([line[:-1], line[:1]])
     # A finely drawn lap may begin at a corner.
     follows = gap <= 1.6 * spacing and (in_line.all() or (in_line.any() and gap < length / 20))
-    return np.concat([line, line[:1]]) if meet or follows or (insist and gap <= length / 2) else None
+    return np.concat([line, line[:1]]) if meet or follows or insist else None
 
 
 def _without_overlap(line: np.ndarray, length: float, spacing: float) -> np.ndarray | None:

@@ -24,6 +24,12 @@ class Limits(NamedTuple):
     max_relative_distance: Array
     goal_tolerance: Array
 
+    def at(self, edge: Array) -> Array:
+        """How far a car may be from its lane's centre, where the edge on its side is this far."""
+        if self.by_edges is False:
+            return self.max_distance
+        return elementwise(self.by_edges).where(self.by_edges, edge, self.max_distance)
+
 
 class _Settings(NamedTuple):
     progress_weight: Array = 1.0
@@ -81,7 +87,8 @@ class RewardConfig(_Settings):
         by_edges = distance is None and half_width > 0
         if distance is None:
             distance = _default(OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH, MAX_DISTANCE_M, scale)
-            distance = elementwise(half_width).where(by_edges, half_width, distance)
+            if by_edges is not False:
+                distance = elementwise(half_width).where(by_edges, half_width, distance)
         if relative is None:
             relative = _default(OffRouteMetric.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH, _MAX_RELATIVE_DISTANCE_M, scale)
         return Limits(distance, by_edges, relative, GOAL_TOLERANCE_M * scale if tolerance is None else tolerance)

@@ -65,9 +65,9 @@ def standing(route: Course, memory: Memory, limits: Limits) -> Location:
     return locate(route, memory.span, memory.progress.cursor, move, limits.max_distance)
 
 
-def starts_at_goal(memory: Memory, lane: Array, limits: Limits) -> Array:
+def starts_at_goal(memory: Memory, limits: Limits) -> Array:
     """Whether cars that have not moved yet have no way to go."""
-    way = pick(memory.span.goal, lane) - pick(memory.progress.cursor, lane)
+    way = namespace(memory.x).subtract(memory.span.goal, memory.progress.cursor).min(axis=-1)
     return (way <= limits.goal_tolerance) | (way <= PARKED_M)
 
 
@@ -75,12 +75,14 @@ def refusals(route: Course, memory: Memory, limits: Limits) -> dict[tuple[int, .
     """Why cars cannot start an episode where they are, by their index. It needs plain numbers or NumPy."""
     location = standing(route, memory, limits)
     off_route = off_route_distance(route, limits, location)
-    unusable = np.asarray((off_route > 0) | starts_at_goal(memory, location.lane, limits))
+    unusable = np.asarray((off_route > 0) | starts_at_goal(memory, limits))
     if not unusable.any():
         return {}
     way = pick(memory.span.goal, location.lane) - location.arc
-    limit = np.where(limits.by_edges, location.edge, limits.max_distance)
-    way, off_route, limit, by_edges = (np.broadcast_to(a, unusable.shape) for a in (way, off_route, limit, limits.by_edges))
+    limit = limits.at(location.edge)
+    way, off_route, limit, by_edges = (
+        np.broadcast_to(a, unusable.shape) for a in (way, off_route, limit, limits.by_edges)
+    )
     reasons = {}
     for car in map(tuple, np.argwhere(unusable).tolist()):
         if not off_route[car]:

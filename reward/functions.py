@@ -8,16 +8,7 @@ import numpy as np
 
 from routegym.arrays import Array, namespace
 from routegym.reward.config import Limits, RewardConfig
-from routegym.reward.episode import (
-    Memory,
-    Result,
-    UnusableStart,
-    advance,
-    first_memory,
-    refusals,
-    standing,
-    starts_at_goal,
-)
+from routegym.reward.episode import Memory, Result, UnusableStart, advance, first_memory, refusals, starts_at_goal
 from routegym.reward.payment import Events
 from routegym.reward.tracking import Course
 from routegym.route import Route
@@ -124,9 +115,11 @@ def _limits(route: Course, config: RewardConfig | None) -> Limits:
         scale, half_width = route.scale, route.half_width
     except AttributeError:
         raise TypeError(f"route must be a Route, from Route.from_points, not a {type(route).__name__}") from None
-    if not isinstance(config, RewardConfig | None):
+    if config is None:
+        config = _DEFAULTS
+    elif not isinstance(config, RewardConfig):
         raise TypeError(f"config must be a RewardConfig, not a {type(config).__name__}")
-    return (config or _DEFAULTS).limits(scale, half_width)
+    return config.limits(scale, half_width)
 
 
 def _relative(route: Route, xy: Any, memory: Memory | None = None) -> Array:
@@ -182,7 +175,7 @@ def _init_on_jax(route: Route, xy: Array, limits: Limits, wanted: Array) -> Memo
     x, y = xp.where(known, xy[..., 0], 0), xp.where(known, xy[..., 1], 0)
     memory = first_memory(route, x, y, limits, xp.broadcast_to(wanted, x.shape))
     # With nothing to raise, an unusable start counts as having skipped the whole route.
-    unusable = ~known | starts_at_goal(memory, standing(route, memory, limits).lane, limits)
+    unusable = ~known | starts_at_goal(memory, limits)
     skipped = unusable.astype(x.dtype)
     return memory._replace(progress=memory.progress._replace(frontier=skipped, skipped=skipped))
 

@@ -62,7 +62,7 @@ class RewardTerms(NamedTuple):
 def off_route_distance(route: Course, limits: Limits, location: Location) -> Array:
     """The off-route metric at a location."""
     distance = location.distance
-    limit = elementwise(limits.by_edges).where(limits.by_edges, location.edge, limits.max_distance)
+    limit = limits.at(location.edge)
     in_doubt = (distance > limits.max_relative_distance) & (distance <= limit)
     to_off_route = route.to_off_route(location.x, location.y, in_doubt)
     return OffRouteMetric.beyond(distance, to_off_route, limit, limits.max_relative_distance)
@@ -85,26 +85,23 @@ def pay(
     start, goal = pick(span.start, location.lane), pick(span.goal, location.lane)
     share = xp.minimum(ProgressionMetric.share(location.arc, start, goal), 1.0)
     reached = xp.where(on_route, xp.maximum(before.frontier, share), before.frontier)
-    missed = xp.where((before.off_route > 0) | jumped, reached - before.frontier, 0.0)
+    missed = ((before.off_route > 0) | jumped) * (reached - before.frontier)
     skipped = before.skipped + missed
 
     at_goal = (location.arc >= goal - limits.goal_tolerance) | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
-    arrived = xp.where(jumped, False, on_route & at_goal & events.in_goal)
+    arrived = on_route & at_goal & events.in_goal & (jumped == 0)
     strayed = (arrived & (skipped > MAX_SKIPPED_SHARE)) | (config.terminate_off_route & (off_route != 0))
     crashed = events.collided | events.off_road
     failed = crashed | strayed
-
     reported = env_outcome(events)
-    outcome = xp.where(arrived, _GOAL, reported)
-    outcome = xp.where(strayed, _OFF_ROUTE, outcome)
-    outcome = xp.where(crashed, reported, outcome)
+    outcome = xp.where(crashed, reported, xp.where(strayed, _OFF_ROUTE, xp.where(arrived, _GOAL, reported)))
 
     frontier = xp.where(failed, before.frontier, xp.where(arrived, 1.0, reached))
-    missed = xp.where(failed, 0.0, missed)
+    missed = missed * (failed == 0)
     terms = RewardTerms(
         config.progress_weight * (frontier - before.frontier - missed),
-        xp.where(outcome == _GOAL, config.goal_bonus, 0.0),
-        xp.where(failed, -config.failure_penalty, 0.0),
+        config.goal_bonus * (outcome == _GOAL),
+        0.0 - config.failure_penalty * failed,
         xp.where(failed, 0.0, config.off_route_weight * (before.off_route - off_route)),
         config.env_reward_weight * events.reward,
     )
@@ -114,6 +111,8 @@ def pay(
 
 def env_outcome(events: Events) -> Array:
     """The `Outcome` by the environment's own report, without the route."""
+    if events.collided is events.off_road is events.terminated is events.truncated is False:
+        return _RUNNING  # as on most steps of a single env
     xp = elementwise(events.collided)
     outcome = xp.where(events.terminated, _ENV_ENDED, xp.where(events.truncated, _TIME_LIMIT, _RUNNING))
     return xp.where(events.collided, _COLLISION, xp.where(events.off_road, _OFF_ROAD, outcome))

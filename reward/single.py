@@ -1,6 +1,7 @@
 """One car's route on plain floats. NumPy's cost for each call outweighs the few segments that a step has to search."""
 
 import math
+import operator
 from bisect import bisect_left
 
 import numpy as np
@@ -33,14 +34,13 @@ class SingleRoute:
         return self._last_begun[1:]
 
     def near_end(self, span: Span, cursor: Array, radius: float) -> bool:
-        assert span.ends is not None
-        for end, arc in zip(span.ends.arc.tolist(), cursor, strict=True):  # noqa: SIM110
-            if end - arc <= radius:
-                return True
-        return False
+        return span.ends is not None and min(map(operator.sub, span.ends.arc.tolist(), cursor)) <= radius
 
     def closest(self, x: float, y: float, cursor: Array, radius: float, span: Span, anywhere: Array) -> Projection:
-        if not anywhere:
+        if not anywhere and len(self._lanes) == 1:
+            if only := self._lanes[0].closest(x, y, cursor[0], radius, span.start[0]):
+                return Projection((only[0],), (only[1],), (only[2],), (only[3],))
+        elif not anywhere:
             found = [lane.closest(x, y, cursor[i], radius, span.start[i]) for i, lane in enumerate(self._lanes)]
             if None not in found:
                 return Projection(*zip(*found, strict=True))

@@ -33,3 +33,8 @@ def recorded(commonroad):
 @pytest.fixture(scope="session")
 def generated():
     return generate(28, seed=5)
+
+
+@pytest.fixture(scope="session")
+def tracks():
+    return _data("tracks")

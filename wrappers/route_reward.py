@@ -104,15 +104,16 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
             added = reward_info(float(last.route_progress), float(last.off_route_distance), _NO_TERMS, trace.outcome)
             return observation, 0.0, *endings(trace.outcome), with_reward_info(info, added)
 
-        terminated, truncated = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
+        if terminated is not False or truncated is not False:
+            terminated, truncated = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
         now = self._reader.read(self.env, info)
         memory, result = reward.step(
             route,
             self.memory,
             self._relative(now.xy) if now.valid else (self.memory.x, self.memory.y),
-            collided=_one_flag("collided", now.collided),
-            off_road=_one_flag("off_road", now.off_road),
-            arrived=_one_flag("arrived", now.arrived),
+            collided=now.collided is not False and _one_flag("collided", now.collided),
+            off_road=now.off_road is not False and _one_flag("off_road", now.off_road),
+            arrived=now.arrived is not False and _one_flag("arrived", now.arrived),
             terminated=terminated,
             truncated=truncated,
             in_goal=bool(now.in_goal),
@@ -132,8 +133,8 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def _one_flag(name: str, value: Any) -> bool:
-    if value is False or value is True:
-        return value
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
     if isinstance(value, dict) or np.size(value) != 1:
         raise ValueError(f"{name} is {value!r}, not one flag; {SEVERAL_AGENTS}")
     return bool(np.asarray(value).item())

@@ -101,8 +101,8 @@ class Waypoints:
         self._reading = Reading(
             _positions(position, ()) if valid else _NO_POSITION,
             valid,
-            _flag(self.collided, env, info),
-            _flag(self.off_road, env, info),
+            self.collided is not None and _flag(self.collided, env, info),
+            self.off_road is not None and _flag(self.off_road, env, info),
             _flag(self.arrived, env, info),
             True,
             self.heading(env) if valid and self.heading else None,
