@@ -12,6 +12,7 @@ from routegym.arrays import Array, elementwise, least
 from routegym.geometry import project
 
 MAX_DISTANCE_M = 5.0  # the off-route metric's default limit, which suits a full-sized car
+TIE_SHARE = 0.002  # of the squared reach: the most that `tie_cost` adds
 
 
 class Projection(NamedTuple):
@@ -46,7 +47,7 @@ def tie_cost(squared: Array, arc: Array, cursor: Array, radius: Array) -> Array:
     rounding = 2e-5 if getattr(squared, "itemsize", 8) == 4 else 1e-10
     # Two laps of one road differ by centimetres through their sampling, and the other lap is far from the cursor.
     far = elementwise(ahead).maximum(abs(ahead) - 0.5, 0)
-    return squared + radius * radius * (rounding * abs(ahead - 0.5) + 0.002 * far / (far + 20))
+    return squared + radius * radius * (rounding * abs(ahead - 0.5) + TIE_SHARE * far / (far + 20))
 
 
 def first_closest(distance: Array) -> Array:

@@ -19,6 +19,7 @@ from routegym.trees import mapped, put_padded
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
 _MODEL_EXTENT_M = 30.0  # a simulator's paths are a model's only if they fit in this,
 _MODEL_SCALE = 0.2  # and are tighter than any road
+_LEAST_SHARE = 0.8
 _CROSSING_COS = 0.9  # two stretches cross if they are less parallel than this
 
 
@@ -68,6 +69,7 @@ class Route(NamedTuple):
     origin: Array  # (..., 2), in map coordinates; everything else is relative to it
     scale: Array  # (...): what the default distances are multiplied by; 1 unless the route is small or tight
     half_width: Array  # (...): the farthest that an edge is from its lane's centre, or 0 without widths
+    least_share: Array  # (...): of the way that it is paid for, what a car must have driven under the default limit
     lanes: Lanes
     table: Table
     on_route: Lines  # one for each lane. A circuit's has two laps, so that any stretch lies in one piece.
@@ -98,12 +100,12 @@ class Route(NamedTuple):
             line[:, :2] -= origin
         lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
         start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
-        if closed:
-            return cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap=goal)
-        if len(lines) > 1:
+        if len(lines) > 1 and not closed:
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
-        return cls._of(origin, scale, lines, wrong, start, goal, lap=0 * goal)
+        route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap=goal * closed)
+        # Within the default limit, only steps that leap across bends save this much. Between edges, any line is fair.
+        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE))
 
     @classmethod
     def from_state(cls, state: SimulatorState, max_distance: float | None = None) -> "Route":
@@ -149,6 +151,7 @@ class Route(NamedTuple):
         return cls(
             origin=origin,
             scale=np.float64(scale),
+            least_share=np.float64(0),
             half_width=max(table.right.max(), table.left.max(), table.next_right.max(), table.next_left.max()),
             lanes=Lanes(start, goal, lap, first[:, X], first[:, Y], last[:, X], last[:, Y]),
             table=table,

@@ -40,6 +40,10 @@ class Lookup(NamedTuple):
     def half_width(self) -> float:
         return 0.0
 
+    @property
+    def least_share(self) -> float:
+        return 0.0
+
     def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
         span = Span(self.values.start, self.values.goal)  # with no ends: the paths reach well beyond the goal
         return span, jnp.clip(span.start, 0, self.places.segments * PATH_SPACING_M)

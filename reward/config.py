@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     by_edges: Array
     max_relative_distance: Array
     goal_tolerance: Array
+    built_in: Array  # whether the user has left `max_distance` alone
 
     def at(self, edge: Array) -> Array:
         """How far a car may be from its lane's centre, where the edge on its side is this far."""
@@ -85,13 +86,16 @@ class RewardConfig(_Settings):
         """The limits on a route of this `scale` and `half_width`; by default, on a full-sized road."""
         distance, relative, tolerance = self.max_distance, self.max_relative_distance, self.goal_tolerance
         by_edges = distance is None and half_width > 0
+        built_in = distance is None and OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH == MAX_DISTANCE_M
         if distance is None:
             distance = _default(OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH, MAX_DISTANCE_M, scale)
             if by_edges is not False:
                 distance = elementwise(half_width).where(by_edges, half_width, distance)
         if relative is None:
             relative = _default(OffRouteMetric.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH, _MAX_RELATIVE_DISTANCE_M, scale)
-        return Limits(distance, by_edges, relative, GOAL_TOLERANCE_M * scale if tolerance is None else tolerance)
+        if tolerance is None:
+            tolerance = GOAL_TOLERANCE_M * scale
+        return Limits(distance, by_edges, relative, tolerance, built_in)
 
     def full_sized(self) -> "RewardConfig":
         """The same settings with every distance spelled out as it is now, for roads of full size and no width."""

@@ -56,7 +56,7 @@ def first_memory(route: Course, x: Array, y: Array, limits: Limits, wanted: Arra
     span, cursor = route.begin(x, y, limits.max_distance, wanted)
     zero = 0 * abs(x)
     outcome = 0 if isinstance(x, float) else namespace(x).zeros(x.shape, np.int32)
-    return Memory(x, y, span, Pace(zero - 1, zero + _ANY_STEP_M), Progress(cursor, zero, zero, zero), outcome)
+    return Memory(x, y, span, Pace(zero - 1, zero + _ANY_STEP_M, zero), Progress(cursor, zero, zero, zero), outcome)
 
 
 def standing(route: Course, memory: Memory, limits: Limits) -> Location:
@@ -103,8 +103,9 @@ def advance(
     xp, before, pace = elementwise(x), memory.progress, memory.pace
     running = memory.outcome == 0
     move = Move.between(memory.x, memory.y, x, y)
-    span, cursor = turned_at_crossing(memory.span, before.cursor, move)
-    if cursor is not before.cursor:
+    span, cursor = memory.span, before.cursor
+    if span.crossing is not None:
+        span, cursor = turned_at_crossing(span, cursor, move)
         before = before._replace(cursor=cursor)
     overshoot = Overshoot.of(route, span, cursor, move, limits.max_distance)
 
@@ -120,8 +121,7 @@ def advance(
             anywhere = (jumped | anywhere if lenient else jumped) & running
 
     location = locate(route, span, cursor, move, limits.max_distance, anywhere, overshoot)
-    off_route = off_route_distance(route, limits, location)
-    progress, terms, outcome = pay(config, limits, span, before, location, off_route, jumped, events)
+    progress, terms, outcome = pay(route, config, limits, span, before, location, jumped, pace, events)
     if running is not True:
         progress, outcome = select(running, (progress, outcome), (before, memory.outcome))
         terms = RewardTerms(*(xp.where(running, term, 0.0) for term in terms))

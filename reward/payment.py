@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from routegym.arrays import Array, across, elementwise, pick
 from routegym.metrics import OffRouteMetric, ProgressionMetric
-from routegym.reward.config import Limits, RewardConfig
-from routegym.reward.tracking import Course, Location
+from routegym.reward.config import GOAL_TOLERANCE_M, Limits, RewardConfig
+from routegym.reward.tracking import Course, Location, Pace
 from routegym.route import Span
 
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
@@ -69,17 +69,19 @@ def off_route_distance(route: Course, limits: Limits, location: Location) -> Arr
 
 
 def pay(
+    route: Course,
     config: RewardConfig,
     limits: Limits,
     span: Span,
     before: Progress,
     location: Location,
-    off_route: Array,
     jumped: Array,
+    pace: Pace | None,
     events: Events,
 ) -> tuple[Progress, RewardTerms, Array]:
     """Pay for one step. Returns the new progress, the reward's terms and the `Outcome`."""
     xp = elementwise(location.distance)
+    off_route = off_route_distance(route, limits, location)
     on_route = off_route == 0
 
     start, goal = pick(span.start, location.lane), pick(span.goal, location.lane)
@@ -90,7 +92,12 @@ def pay(
 
     at_goal = (location.arc >= goal - limits.goal_tolerance) | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
     arrived = on_route & at_goal & events.in_goal & (jumped == 0)
-    strayed = (arrived & (skipped > MAX_SKIPPED_SHARE)) | (config.terminate_off_route & (off_route != 0))
+    cut_short = skipped > MAX_SKIPPED_SHARE
+    if pace is not None and arrived is not False:
+        way = goal - start
+        paid = xp.minimum(reached * way + GOAL_TOLERANCE_M * route.scale, way) - skipped * way
+        cut_short = cut_short | (limits.built_in & (pace.driven < route.least_share * paid))
+    strayed = (arrived & cut_short) | (config.terminate_off_route & (off_route != 0))
     crashed = events.collided | events.off_road
     failed = crashed | strayed
     reported = env_outcome(events)
@@ -125,10 +132,11 @@ def endings(outcome: Array) -> tuple[Array, Array]:
 
 def reward_info(progress: Array, off_route: Array, terms: Any, outcome: Array) -> dict[str, Any]:
     """The entries that the reward adds to `info`, from plain numbers or from arrays."""
+    paid, goal, failure, straying, env = terms
     return {
         "route_progress": progress,
         "off_route_distance": off_route,
-        "reward_terms": dict(zip(RewardTerms._fields, terms, strict=True)),
+        "reward_terms": {"progress": paid, "goal": goal, "failure": failure, "off_route": straying, "env": env},
         "is_success": outcome == _GOAL,
         "outcome": outcome,
     }

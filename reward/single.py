@@ -7,7 +7,7 @@ from bisect import bisect_left
 import numpy as np
 
 from routegym.arrays import Array
-from routegym.projection import Projection, tie_cost
+from routegym.projection import TIE_SHARE, Projection, tie_cost
 from routegym.route import Route, Span
 from routegym.table import Table
 
@@ -21,6 +21,7 @@ class SingleRoute:
     def __init__(self, route: Route):
         self.route = route
         self.scale, self.half_width = float(route.scale), float(route.half_width)
+        self.least_share = float(route.least_share)
         self._lanes = [_Lane(route, lane) for lane in range(len(route.lanes.lap))]
         self._has_off_route = route.has_off_route
         self._last_begun: tuple[tuple[float, float, float], Span, Array] | None = None
@@ -34,7 +35,9 @@ class SingleRoute:
         return self._last_begun[1:]
 
     def near_end(self, span: Span, cursor: Array, radius: float) -> bool:
-        return span.ends is not None and min(map(operator.sub, span.ends.arc.tolist(), cursor)) <= radius
+        assert span.ends is not None
+        ends = span.ends.arc.tolist()
+        return (ends[0] - cursor[0] if len(ends) == 1 else min(map(operator.sub, ends, cursor))) <= radius
 
     def closest(self, x: float, y: float, cursor: Array, radius: float, span: Span, anywhere: Array) -> Projection:
         if not anywhere and len(self._lanes) == 1:
@@ -110,10 +113,12 @@ class _Lane:
                 share = (at - arc) / length
             x0, y0 = x0 - share * dx, y0 - share * dy
             found.append((x0 * x0 + y0 * y0, at, share, dx * y0 >= dy * x0, place))
-        best = min(found)
-        if len(found) > 1:
+        found.sort()
+        best = found[0]
+        if len(found) > 1 and found[1][0] < best[0] + TIE_SHARE * radius * radius:
             bound = tie_cost(best[0], best[1], cursor, radius)
-            if len(rivals := [point for point in found if point[0] <= bound]) > 1:
+            if found[1][0] <= bound:
+                rivals = (point for point in found if point[0] <= bound)
                 best = min(rivals, key=lambda point: tie_cost(point[0], point[1], cursor, radius))
 
         squared, at, share, on_left, place = best

@@ -24,6 +24,10 @@ class Course(Protocol):
     def half_width(self) -> Array:
         """See `Route`."""
 
+    @property
+    def least_share(self) -> Array:
+        """See `Route`."""
+
     def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
         """The span and the cursor of a car that starts at (x, y). They may be wrong where not `wanted`."""
 
@@ -71,12 +75,14 @@ class Pace(NamedTuple):
 
     longest: Array  # of those that it drove; negative before the first
     allowed: Array  # a next step that is longer than this is a jump
+    driven: Array  # all that it drove
 
     def after(self, length: Array, jumped: Array, scale: Array) -> "Pace":
         """The pace after one more step. Jumps in a row raise what is allowed, as the car may simply be fast."""
         xp = elementwise(length)
         longest = xp.where(jumped, self.longest, xp.maximum(self.longest, length))
-        return Pace(longest, _JUMP_RATIO * xp.where(jumped, self.allowed, longest) + MAX_DISTANCE_M * scale)
+        allowed = _JUMP_RATIO * xp.where(jumped, self.allowed, longest) + MAX_DISTANCE_M * scale
+        return Pace(longest, allowed, self.driven + length * (jumped == 0))
 
 
 class Overshoot(NamedTuple):
@@ -105,8 +111,7 @@ class Overshoot(NamedTuple):
 def turned_at_crossing(span: Span, cursor: Array, move: Move) -> tuple[Span, Array]:
     """The span and the cursor, on whichever stretch of a crossing the car's first move is along."""
     crossing, ends = span.crossing, span.ends
-    if crossing is None or ends is None:
-        return span, cursor
+    assert crossing is not None and ends is not None
     moved = move.length > _MOVED_M
     shift = crossing.shift * across(moved & (move.dx * crossing.x + move.dy * crossing.y > 0))
     xp = elementwise(move.length)
@@ -126,6 +131,8 @@ def locate(
     """Find the car after `move`, on the stretches within its reach of `cursor`, or on all where `anywhere`."""
     x, y = move.x, move.y
     distance, arc, left, outside = route.closest(x, y, cursor, reach(move.length, max_distance), span, anywhere)
+    if overshoot is None and type(arc) is tuple and len(arc) == 1:  # one car on one lane, which has to be quick
+        return Location(x, y, 0, distance[0], distance[0] - outside[0], arc[0], arc, left)
     if overshoot is None or span.ends is None:
         lane = first_least(outside, _TIE_M)
     else:

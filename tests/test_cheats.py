@@ -52,7 +52,7 @@ def drive(route, tracks):
 
 def shortest_way_to_the_goal(route, start, step, steps, rng, headings=16):
     """A beam search. At each distance to the side of the route, it keeps the two cars that have been paid most."""
-    band = RewardConfig().limits(route.scale, route.half_width).max_distance / 6
+    band = min(RewardConfig().limits(route.scale, route.half_width).max_distance / 6, step / 2)
     memory, xy = reward.init(route, start[None]), start[None]
     for taken in range(1, steps + 1):
         parent = np.arange(len(xy)).repeat(headings)
@@ -91,10 +91,14 @@ def test_honest_driving_reaches_the_goal_and_driving_backwards_earns_next_to_not
 
 @pytest.mark.parametrize("seed", range(42))
 def test_no_drive_under_four_fifths_of_the_length_reaches_the_goal(seed):
-    points, _ = random_route(seed)
+    (points, _), rng = random_route(seed), np.random.default_rng(seed)
     route, whole = Route.from_points(points), length(points)
-    found = shortest_way_to_the_goal(route, points[0], whole / 120, 100, np.random.default_rng(seed))
-    assert found >= 0.8 * whole
+    # With short steps the limit alone sees to it, so a car that keeps within it is never refused the goal.
+    assert shortest_way_to_the_goal(route._replace(least_share=0.0), points[0], whole / 80, 66, rng) > 0.8 * whole
+    for count in (2, 3, 4, 6, 9, 14):  # leaps from one point of the route to another
+        leaps = along(points, whole / count)
+        if length(leaps) < 0.8 * whole:
+            assert drive(route, leaps[:, None]).outcome != Outcome.GOAL
 
 
 def test_the_search_finds_the_cheat_that_a_fixed_limit_allows():

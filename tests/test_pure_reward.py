@@ -87,9 +87,8 @@ def test_a_search_of_a_long_route_finds_what_a_search_of_everything_does(xp):
     route = Route.from_points(line)
     memory = reward.init(route, line[[0] * 300], config)
     memory, _ = reward.step(route, memory, line[[1] * 300], config=config)
-    found = reward.step(route, memory, xp.asarray(xy), config=config)[
-        1
-    ].location.distance  # after a jump, all of it counts
+    # After a jump, all of the route counts.
+    found = reward.step(route, memory, xp.asarray(xy), config=config)[1].location.distance
     np.testing.assert_allclose(found, shapely.distance(shapely.LineString(line), shapely.points(xy)), atol=0.05)
 
 

@@ -194,7 +194,7 @@ def test_an_untidy_route_gives_the_clean_routes_result(points, size):
         (np.insert(BEND, 70, [BEND[70] + 9, BEND[71] + 9], axis=0), {}, "stray point.*point 70"),
         (np.insert(BEND, 70, BEND[120], axis=0), {}, "stray point.*point 70"),
         (np.insert(BEND + 4e5, 0, (0, 0), axis=0), {}, "stray point.*point 0"),
-        (np.concatenate([BEND, [(60, -40)]]), {}, f"stray point.*point {len(BEND)}"),
+        (np.concatenate([BEND, [(60, 90)]]), {}, f"stray point.*point {len(BEND)}"),
         (np.concatenate([BEND[:51], BEND[49:30:-1], BEND[30:]]), {}, "folds back at point 50"),
         ([(0, 0), (50, 0), (38, 0), (100, 0)], {}, "folds back at point 1"),
         (BEND / 1e5 + (11.57, 48.14), {}, "degrees.*point 0"),
