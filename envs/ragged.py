@@ -12,6 +12,17 @@ from routegym.arrays import BLOCK, Array
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
+_NARROWER = {"float64": np.float32, "int64": np.int32}
+
+
+def in_32_bits(tree: Any) -> Any:
+    """The same arrays in float32 and int32, where JAX's 64-bit mode has made them wider."""
+
+    def narrow(value: Array) -> Array:
+        array = jnp.asarray(value)
+        return array.astype(_NARROWER.get(array.dtype.name, array.dtype))
+
+    return jax.tree.map(narrow, tree)
 
 
 def take(array: Array, index: Array) -> Array:
@@ -45,7 +56,7 @@ class Runs(NamedTuple):
     def listed(cls, starts: Array, index: Array, fields: int) -> "Runs":
         """The runs of these indices in a list of where each begins."""
         first = take(starts, index)
-        return cls(settled(first), settled(lax.div(take(starts, index + 1) - first, fields)))
+        return cls(settled(first), settled(lax.div(take(starts, index + 1) - first, np.int32(fields))))
 
     def window(self, flat: Array, fields: int, skipped: Array, width: int) -> list[Array]:
         """Each field of the `width` records after the first `skipped`, as (..., width). It may overrun the run."""
@@ -63,6 +74,7 @@ def ranked(cost: Array, index: Array, bits: int) -> Array:
 
     Its minimum is an argmin at a fifth of the cost of XLA's own.
     """
+    cost, index = in_32_bits((cost, index))
     return lax.bitcast_convert_type(cost, jnp.int32) & -(1 << bits) | index
 
 
@@ -90,8 +102,9 @@ def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any
     """
 
     def repeat(carry: Carry, inputs: Any, rounds: Array) -> Carry:
-        return lax.fori_loop(0, rounds.max(), lambda i, carry: visit(carry, inputs, i), carry)
+        return lax.fori_loop(np.int32(0), rounds.max(), lambda i, carry: in_32_bits(visit(carry, inputs, i)), carry)
 
+    carry, rounds = in_32_bits((carry, rounds))
     count = len(rounds)
     size = max(_MIN_GROUP, count // 16)
     if count <= 2 * size:

@@ -15,7 +15,7 @@ from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
 from routegym.envs.observation import observe
-from routegym.envs.ragged import select, settled
+from routegym.envs.ragged import in_32_bits, select, settled
 from routegym.envs.traffic import collision, neighbours
 from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
 from routegym.reward.payment import (
@@ -221,5 +221,5 @@ def _checked(state: EnvState, action: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _flat(method: Callable[..., Any], simulator: Simulator, shape: tuple[int, ...], *arguments: Any) -> Any:
     """Call a method that takes a flat batch on arguments of any batch shape."""
-    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(shape) :]), arguments)
-    return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), method(simulator, *flat))
+    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(shape) :]), in_32_bits(arguments))
+    return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), in_32_bits(method(simulator, *flat)))
