@@ -6,6 +6,7 @@ matrix with a column for each env. It runs on the CPU, where those arrays are, a
 
 import functools
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax import lax
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs import cpu
+from routegym.envs import compiled, cpu
 from routegym.envs.bank import NEIGHBOURS
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
@@ -30,6 +31,7 @@ CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)
 REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, _FRONTIER, _SKIPPED, PUBLIC = range(13, 22)
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
+_CACHED_PATHS = 512  # scenarios
 
 
 def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
@@ -50,21 +52,20 @@ def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
     return jnp.concat([block.astype(jnp.float32) for block in blocks]), step.observation
 
 
-@functools.cache
-def _compiled(static: Any, block: int) -> Any:
-    """`_step` on `block` envs at a time."""
+def _compiled(static: Any, block: int, count: int) -> Any:
+    """`_step` on `count` envs, `block` at a time."""
+    step_block = cpu.one_kernel(functools.partial(_step, static))
 
     def step(arrays: Any, rows: Array) -> tuple[Array, Array]:
         def one_block(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
             first = number * block
-            new_rows, observation = _step(static, arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
+            new_rows, observation = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
             write = lax.dynamic_update_slice_in_dim
             return write(results[0], new_rows, first, axis=1), write(results[1], observation, first, axis=0)
 
-        count = rows.shape[1]
         return lax.fori_loop(0, count // block, one_block, (rows, jnp.zeros((count, OBSERVATION_SIZE), jnp.float32)))
 
-    return cpu.one_kernel(step)
+    return cpu.jit(step)
 
 
 @functools.cache
@@ -135,7 +136,9 @@ class Batch:
         share = math.ceil(self.count / max(min(checks.cores(), self.count // _MIN_SHARE), 1))
         block = math.ceil(share / math.ceil(share / _BLOCK))
         self._size = block * math.ceil(share / block)
-        self._call = functools.partial(_compiled((static, self._replay), block), to_device(arrays, cpu.device))
+        arrays = to_device(arrays, cpu.device)
+        step = compiled.shared(_compiled, (static, self._replay), block, self._size, arrays=arrays)
+        self._call = functools.partial(step, arrays)
         self._simulator = self.pool.on_host
         self._shares = [slice(begin, begin + self._size) for begin in range(0, self.count, self._size)]
 
@@ -155,9 +158,17 @@ def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
     return SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now, scenario.others(timestep))
 
 
-@functools.lru_cache(maxsize=512)
+_recent_paths: weakref.WeakKeyDictionary[Scenario, Any] = weakref.WeakKeyDictionary()
+
+
 def _paths(scenario: Scenario) -> Any:
-    return scenario.sdc_paths
+    """`scenario.sdc_paths`, from a cache that keeps no scenario alive."""
+    paths = _recent_paths.get(scenario)
+    if paths is None:
+        if len(_recent_paths) >= _CACHED_PATHS:
+            _recent_paths.clear()
+        paths = _recent_paths[scenario] = scenario.sdc_paths
+    return paths
 
 
 def trace_step(row: Any) -> tuple[float, ...]:

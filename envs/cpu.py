@@ -2,41 +2,108 @@
 
 A step is about 200 tiny kernels. By default XLA passes the call, and then those kernels, from thread to thread,
 which takes several times as long as the work in a batch of under a hundred envs.
+
+The short cuts are outside JAX's stable interface. Each is tried once on a tiny function, and left out if it fails.
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jaxlib
-from jax.experimental.xla_metadata import set_xla_metadata
-from jaxlib import xla_client
+import numpy as np
 
-# The short cuts below are outside JAX's stable interface, so only releases they are tested on get them.
-_TESTED = jaxlib.__version__.startswith("0.10.")
+from routegym.arrays import Array
+
+_SMALL_CALL = {"xla_cpu_small_call": "true", "inlineable": "false"}
+# This pass splits loops between threads. Inside one kernel, that aborts the process on some releases.
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
+_TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
 
 
 @functools.cache
 def device() -> Any:
     """A CPU device that computes on the calling thread. It is ours alone, so no JAX setting has to change."""
-    if not _TESTED:
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False)
+        own = client.devices()[0]
+        _probe(_doubled, own, {})
+    except Exception as error:
+        _warn("a device that computes on the calling thread", error)
         return jax.local_devices(backend="cpu")[0]
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
+    return own
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit(function)`, compiled into a single kernel. It must not scatter, or meet a NaN.
+    """`function`, as a single kernel within `jit` below. It must not scatter.
 
-    It must return two arrays: XLA would try to split a call with a lone result between threads, and fail.
+    XLA may refuse a kernel in which a loop has a long body, unless that body is itself one kernel.
     """
+    return _marked(function) if _has_single_kernels() else function
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not meet a NaN."""
+    options = _tuning() | (_ONE_THREAD if _has_single_kernels() else {})
+    return jax.jit(one_kernel(function), compiler_options=options)
+
+
+def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
+    from jax.experimental.xla_metadata import set_xla_metadata
+
     inner = jax.jit(function)
 
     def marked(*arguments: Any) -> Any:
-        first, second = inner(*arguments)
-        return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), second
+        results, structure = jax.tree.flatten(inner(*arguments))
+        results[0] = set_xla_metadata(results[0], **_SMALL_CALL)  # the mark goes on the call that made this result
+        return jax.tree.unflatten(structure, results)
 
-    # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
-    options = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
-    return jax.jit(marked, compiler_options=options) if _TESTED else inner
+    return marked
+
+
+@functools.cache
+def _has_single_kernels() -> bool:
+    try:
+        program = _probe(_marked(_doubled), device(), _ONE_THREAD)
+        if not any(" call(" in line and "xla_cpu_small_call" in line for line in program.splitlines()):
+            raise RuntimeError("XLA dropped the marked call")
+    except Exception as error:
+        _warn("compiling a step into one kernel", error)
+        return False
+    return True
+
+
+@functools.cache
+def _tuning() -> dict[str, Any]:
+    try:
+        _probe(_doubled, device(), _TUNING)
+    except Exception as error:
+        _warn("the compiler's tuning options", error)
+        return {}
+    return _TUNING
+
+
+def _doubled(values: Array) -> Array:
+    return values + values
+
+
+def _probe(doubled: Callable[[Array], Array], target: Any, options: dict[str, Any]) -> str:
+    """Compile and run a form of `_doubled` on `target`, and return the optimised program. Raises if it fails."""
+    values = jax.device_put(np.array([1, 2], np.float32), target)
+    compiled = jax.jit(doubled, compiler_options=options).lower(values).compile()
+    if (result := np.asarray(compiled(values)).tolist()) != [2, 4]:
+        raise RuntimeError(f"twice [1, 2] came out as {result}")
+    return compiled.as_text() or ""
+
+
+def _warn(short_cut: str, error: Exception) -> None:
+    warnings.warn(
+        f"routegym's fast path is partly unavailable: jax {jax.__version__} does not allow {short_cut} "
+        f"({type(error).__name__}: {error}). The envs give the same results, more slowly.",
+        RuntimeWarning,
+        stacklevel=2,
+    )

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from routegym.arrays import Array
+from routegym.envs import compiled
 from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.lookup import Lookup
@@ -101,6 +102,13 @@ class Simulator:
         (simulator.layout, simulator.config), (simulator.bank, simulator.drawn) = static, arrays
         return simulator
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_jitted"}
+
+    @functools.cached_property
+    def _jitted(self) -> Callable[..., Any]:
+        return compiled.shared(_jitted_flat, arrays=self)
+
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random scenarios, for `reset`."""
         shape = (shape,) if isinstance(shape, int) else shape
@@ -116,12 +124,12 @@ class Simulator:
     def reset(self, scenario: Array) -> tuple[EnvState, Array]:
         """The first state and observation of the scenarios with these indices."""
         index = self._indices(scenario)
-        state, step = _flat(Simulator._reset, self, index.shape, index)
+        state, step = self._jitted(Simulator._reset, self, index.shape, index)
         return state, step.observation
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, TimeStep]:
         """Drive for 0.1 s. An episode that has ended stays as it is, and earns nothing."""
-        return _flat(Simulator._step, self, state.timestep.shape, state, _checked(state, action))
+        return self._jitted(Simulator._step, self, state.timestep.shape, state, _checked(state, action))
 
     def autoreset_step(self, state: EnvState, action: Array, scenario: Array) -> tuple[EnvState, TimeStep]:
         """`step`, in Gymnasium's `NEXT_STEP` mode: where an episode has ended, that env starts `scenario`.
@@ -130,7 +138,7 @@ class Simulator:
         """
         shape = state.timestep.shape
         index = jnp.broadcast_to(self._indices(scenario), shape)
-        return _flat(Simulator._autoreset, self, shape, state, _checked(state, action), index)
+        return self._jitted(Simulator._autoreset, self, shape, state, _checked(state, action), index)
 
     def _indices(self, scenario: Array) -> Array:
         index = scenario if isinstance(scenario, jax.Array) else np.asarray(scenario)
@@ -218,7 +226,10 @@ def _checked(state: EnvState, action: Array) -> Array:
     return jnp.nan_to_num(action)  # a compiled function cannot raise, so there a NaN counts as 0
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
+def _jitted_flat() -> Callable[..., Any]:
+    return jax.jit(functools.partial(_flat), static_argnums=(0, 2))  # a new function, whose code JAX can let go
+
+
 def _flat(method: Callable[..., Any], simulator: Simulator, shape: tuple[int, ...], *arguments: Any) -> Any:
     """Call a method that takes a flat batch on arguments of any batch shape."""
     flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(shape) :]), in_32_bits(arguments))
