@@ -40,7 +40,8 @@ def _private(state: EnvState) -> EnvState:
 
 
 def _private_shapes(simulator: Simulator) -> EnvState:
-    return _private(jax.eval_shape(Simulator.first_state, simulator, np.zeros(1, np.int32)))
+    first_state = functools.partial(Simulator.first_state)  # a new function, so that JAX keeps no trace of it
+    return _private(jax.eval_shape(first_state, simulator, np.zeros(1, np.int32)))
 
 
 def _unpacked(simulator: Simulator, rows: Array) -> EnvState:

@@ -30,14 +30,16 @@ class Moment(NamedTuple):
     steps: np.ndarray  # rows of `Trace.steps` that end with this one
     reward: float  # so far
     outcome: int
+    gaps: tuple[int, ...] = ()  # see `Trace.gaps`
 
     @classmethod
-    def of(cls, trace: Trace, timestep: int | None = None) -> "Moment":
-        """The episode after `timestep` steps, or after all."""
+    def of(cls, trace: Trace, entries: int | None = None) -> "Moment":
+        """The episode after this many of the trace's entries, or after all."""
         first = (*trace.first_state.xy, trace.first_state.yaw, *[0.0] * 7)
-        steps = np.array([first, *trace.steps[:timestep]])
+        steps = np.array([first, *trace.steps[:entries]])
         outcome = trace.outcome if len(steps) > len(trace.steps) else Outcome.RUNNING
-        return cls(len(steps) - 1, steps, steps[:, 5:].sum(), outcome)
+        gaps = tuple(gap for gap in trace.gaps.tolist() if gap < len(steps))
+        return cls(int(trace.timesteps[len(steps) - 1]), steps, steps[:, 5:].sum(), outcome, gaps)
 
 
 class _Canvas:
@@ -88,7 +90,10 @@ class _Canvas:
 
     def episode(self, scenario: Scenario, now: Moment) -> None:
         self.map(scenario)
-        self.line(now.steps[:, :2], TRACK, 2)
+        for stretch in np.split(now.steps[:, :2], now.gaps):
+            self.line(stretch, TRACK, 2)
+        for dot in self.pixels(now.steps[list(now.gaps), :2]).tolist():
+            self.pen.circle(dot, _SUPERSAMPLE, TRACK)
         self.cars(*scenario.others(now.timestep)[:3], OTHER)
         self.cars(now.steps[-1:, :2], now.steps[-1:, 2], np.array([scenario.size]), SDC)
 
@@ -175,8 +180,8 @@ def save(episodes: list[tuple[Scenario, Trace]], out: str | os.PathLike[str]) ->
     frames, durations, palette = [], [], _palette()
     for scenario, trace in episodes:
         stride = max(-(-len(trace.steps) // _MAX_GIF_FRAMES), 2)
-        for timestep in [*range(0, len(trace.steps), stride), len(trace.steps)]:
-            image = frame(scenario, Moment.of(trace, timestep))
+        for entries in [*range(0, len(trace.steps), stride), len(trace.steps)]:
+            image = frame(scenario, Moment.of(trace, entries))
             frames.append(image.quantize(palette=palette, dither=Image.Dither.NONE))
-            durations.append(1000 if timestep == len(trace.steps) else round(500 * STEP_S * stride))
+            durations.append(1000 if entries == len(trace.steps) else round(500 * STEP_S * stride))
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)

@@ -145,7 +145,7 @@ def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, re
         touched |= last[CONTACT] > 0
         for env, trace in enumerate(traces):
             if running[env]:
-                trace.steps.append(trace_step(last[:, env].tolist()))
+                trace.add(trace_step(last[:, env].tolist()))
                 trace.outcome = int(last[OUTCOME, env])
         ended = running & (last[OUTCOME] > 0)
         running &= ~ended

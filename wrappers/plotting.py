@@ -8,6 +8,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.reward import Outcome, RewardTerms
+from routegym.wrappers.trace import OFF_ROUTE, PROGRESS, TERMS
 
 _MARGIN_M = 25.0
 
@@ -25,7 +26,8 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
         raise gym.error.ResetNeeded("call reset() and drive an episode before plot_episode()")
     state = trace.first_state.map_fields(lambda array, _: np.asarray(array))
     steps = np.array([(*state.xy, *[0.0] * 8), *trace.steps])
-    track, goal = steps[:, :2] + state.origin, state.log_xy[state.log_valid][-1] + state.origin
+    timesteps, off_route, terms = trace.timesteps, steps[:, OFF_ROUTE], steps[:, TERMS]
+    track, goal = trace.track + state.origin, state.log_xy[state.log_valid][-1] + state.origin
 
     figure = checks.extra("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
     axes = figure.subplot_mosaic([["map", "terms"], ["map", "distance"]], height_ratios=[2, 1], width_ratios=[3, 2])
@@ -33,7 +35,8 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     for on_route, label, colour in ((False, "off route", "tab:red"), (True, "on route", "tab:green")):
         for i, line in enumerate(state.sdc_paths.polylines(on_route)):
             plan.plot(*(line[:, :2] + state.origin).T, color=colour, lw=3, alpha=0.4, label=None if i else label)
-    plan.plot(*track.T, ".-", color="tab:blue", lw=1, ms=3, label="driven")
+    broken_at_gaps = np.insert(track, trace.gaps, np.nan, axis=0)
+    plan.plot(*broken_at_gaps.T, ".-", color="tab:blue", lw=1, ms=3, label="driven")
     plan.plot(*track[0], "o", color="tab:blue", label="start")
     plan.plot(*goal, "*", color="gold", mec="black", ms=16, label="goal")
     plan.plot(*track[-1], "X", color="black", label="end")
@@ -44,14 +47,14 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
         plan.set_aspect("equal")
     figure.legend(*plan.get_legend_handles_labels(), loc="outside lower left", ncols=6, frameon=False)
 
-    for name, term in zip(RewardTerms._fields, steps[:, 5:].T, strict=True):
-        axes["terms"].plot(term.cumsum(), label=f"{name} {term.sum():+.2f}")
+    for name, term in zip(RewardTerms._fields, terms.T, strict=True):
+        axes["terms"].plot(timesteps, term.cumsum(), label=f"{name} {term.sum():+.2f}")
     axes["terms"].set(ylabel="reward so far")
     axes["terms"].legend()
-    axes["distance"].plot(steps[:, 4], color="tab:red")
-    axes["distance"].set(xlabel="step", ylabel="off-route metric (m)", ylim=(-0.2, max(1, 1.1 * steps[:, 4].max())))
-    total, name = steps[:, 5:].sum(), Outcome(trace.outcome).name
-    figure.suptitle(f"{name} after {len(trace.steps)} steps: progress {steps[-1, 3]:.0%}, return {total:+.2f}")
+    axes["distance"].plot(timesteps, off_route, color="tab:red")
+    axes["distance"].set(xlabel="step", ylabel="off-route metric (m)", ylim=(-0.2, max(1, 1.1 * off_route.max())))
+    total, name = terms.sum(), Outcome(trace.outcome).name
+    figure.suptitle(f"{name} after {timesteps[-1]} steps: progress {steps[-1, PROGRESS]:.0%}, return {total:+.2f}")
     if out is not None:
         figure.savefig(out)
     return figure
