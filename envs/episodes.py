@@ -1,16 +1,19 @@
 """What the single and the vector envs share: their arguments, and which scenario each episode gets."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.envs.batch import CONTACT, OFF_ROUTE, PLACE, PROGRESS, TERMS, Batch
+from routegym.envs.batch import CONTACT, OFF_ROUTE, OUTCOME, PLACE, PROGRESS, PUBLIC, TERMS, TIMESTEP, Batch
 from routegym.envs.inputs import scenario_set
 from routegym.envs.observation import OBSERVATION_SIZE
 from routegym.envs.pool import Pool
-from routegym.reward import Outcome, RewardConfig, reward_info
+from routegym.envs.time_limit import NO_LIMIT
+from routegym.reward import Outcome, RewardConfig, endings, reward_info
 from routegym.wrappers.observation import BOUND
 
 METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
@@ -20,6 +23,29 @@ _COLLISION, _OFF_ROAD = int(Outcome.COLLISION), int(Outcome.OFF_ROAD)
 def spaces() -> tuple[gym.spaces.Box, gym.spaces.Box]:
     """One env's observation and action spaces."""
     return gym.spaces.Box(-BOUND, BOUND, (OBSERVATION_SIZE,)), gym.spaces.Box(-1, 1, (2,))
+
+
+def check_options(options: dict[str, Any] | None) -> None:
+    """Raise if `reset` has no use for one of these options."""
+    if unknown := (options or {}).keys() - {"scenario"}:
+        raise ValueError(f"unknown reset option {unknown.pop()!r}; the option is 'scenario'")
+
+
+def _reward_config(settings: dict[str, Any], paid: bool) -> RewardConfig | None:
+    """The config for an env's remaining keywords."""
+    names = [field.name for field in dataclasses.fields(RewardConfig)]
+    for name in settings:
+        if name == "ego":
+            advice = "it is an argument of load, so pass scenarios=routegym.scenarios.load(path, ego=...)"
+        elif name not in names:
+            advice = f"RouteDrive-v0's reward settings are {', '.join(names)}"
+        elif not paid:
+            advice = "Drive-v0 has no reward, and RouteDrive-v0 takes its settings"
+        else:
+            continue
+        # In Python's own words: libraries such as TorchRL look for them, and try again without that keyword.
+        raise TypeError(f"__init__() got an unexpected keyword argument {name!r}: {advice}")
+    return RewardConfig.from_settings(settings) if paid else None
 
 
 class Episodes:
@@ -33,15 +59,15 @@ class Episodes:
         render_mode: str | None = None,
         pool_size: int | None = None,
         pool_episodes: int = 128,
+        max_episode_steps: int | None = None,
         **settings: Any,
     ):
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}")
-        if "ego" in settings:
-            raise TypeError("ego is an argument of load: pass scenarios=routegym.scenarios.load(path, ego=...)")
-        if settings and not paid:
-            raise TypeError(f"Drive-v0 has no setting {next(iter(settings))!r}; RouteDrive-v0 takes the reward's")
-        self.count, self.config = count, RewardConfig.from_settings(settings) if paid else None
+        self.count, self.config = count, _reward_config(settings, paid)
+        self._limit = None
+        if max_episode_steps not in (None, NO_LIMIT):
+            self._limit = checks.whole_number("max_episode_steps", max_episode_steps, minimum=1)
         self._pool_size = None if pool_size is None else checks.whole_number("pool_size", pool_size, minimum=1)
         self._pool_episodes = checks.whole_number("pool_episodes", pool_episodes, minimum=1)
         self.scenarios = scenario_set(scenarios)
@@ -56,8 +82,7 @@ class Episodes:
 
     def reset(self, rng: list[Any], options: dict[str, Any] | None, envs: np.ndarray | None = None) -> None:
         """Start episodes in `envs`, or in all. `rng` has a generator for each env that is seeded anew."""
-        if unknown := (options or {}).keys() - {"scenario"}:
-            raise ValueError(f"unknown reset option {unknown.pop()!r}; the option is 'scenario'")
+        check_options(options)
         chosen = self._chosen((options or {}).get("scenario"))
         for env, generator in enumerate(rng):
             if generator is not None:
@@ -113,6 +138,28 @@ class Episodes:
         mixed = (mixed ^ mixed >> 30) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
         return ((mixed >> 32) * pool.count >> 32).astype(int)
+
+    def step(self, actions: np.ndarray) -> None:
+        """Step the batch, and end the episodes that are still running at `max_episode_steps`."""
+        batch = self.batch
+        batch.step(actions)
+        if self._limit is not None:
+            late = (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)
+            batch.rows[OUTCOME, late] = Outcome.TIME_LIMIT
+
+    def endings(self, outcome: Any, timestep: Any) -> tuple[Any, Any]:
+        """`terminated` and `truncated`. As under `TimeLimit`, the last step allowed truncates whatever its outcome."""
+        terminated, truncated = endings(outcome)
+        if self._limit is not None:
+            truncated = truncated | (timestep >= self._limit)
+        return terminated, truncated
+
+    def infos(self, envs: Sequence[int] | np.ndarray) -> list[dict[str, Any]]:
+        """The info of each of these envs, as a single env gives it."""
+        rows = self.batch.rows[:PUBLIC, envs]
+        scenarios = self.batch.pool.indices[rows[PLACE].astype(int)]
+        pairs = zip(rows.T.tolist(), scenarios.tolist(), strict=True)
+        return [self.info(row, int(row[OUTCOME]), scenario) for row, scenario in pairs]
 
     def info(self, rows: Any, outcome: Any, scenario: Any) -> dict[str, Any]:
         """The info of one env or of all, from their rows of the batch."""

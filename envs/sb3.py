@@ -7,34 +7,57 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import checks
-from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TIMESTEP
+from routegym.envs.batch import OUTCOME, REWARD, TIMESTEP
+from routegym.envs.episodes import METADATA, check_options
+from routegym.envs.sub_env import SubEnv
 from routegym.envs.vector import RouteDriveVectorEnv
-from routegym.reward import endings
+from routegym.reward import Outcome
 
 checks.extra("stable_baselines3", "sb3")
+from stable_baselines3.common.monitor import Monitor  # noqa: E402
 from stable_baselines3.common.vec_env import VecEnv  # noqa: E402
 
 
 class RouteDriveVecEnv(VecEnv):
     """`num_envs` of `RouteDrive-v0` for Stable-Baselines3. It takes the arguments of `RouteDriveVectorEnv`.
 
-    An env's info is empty until its episode ends. It then holds the last step's entries, and the `episode`
+    It stands in for a `DummyVecEnv` of envs in `Monitor`s. The last info of an episode holds the `episode`
     statistics that SB3 logs, so no `VecMonitor` is needed.
     """
 
     def __init__(self, num_envs: int = 64, scenarios: Any = None, **settings: Any):
         self.envs = RouteDriveVectorEnv(num_envs, scenarios, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
         super().__init__(num_envs, self.envs.single_observation_space, self.envs.single_action_space)
-        self.metadata = self.envs.metadata
+        self.metadata = dict(METADATA)
         self._began = time.time()
 
     def reset(self) -> np.ndarray:
-        options = {key: [own.get(key) for own in self._options] for key in self._options[0]}
-        observation, info = self.envs.reset(seed=self._seeds, options=options)
-        self.reset_infos = [{"scenario": index} for index in info["scenario"].tolist()]
+        chosen = self._chosen_scenarios()
+        if not chosen:
+            observation, _ = self.envs.reset(seed=self._seeds)
+        else:
+            # Only a reset of all envs can bring chosen scenarios into a pool, so the other envs draw theirs afterwards.
+            stand_in = next(iter(chosen.values()))
+            indices = [chosen.get(env, stand_in) for env in range(self.num_envs)]
+            observation, _ = self.envs.reset(seed=self._seeds, options={"scenario": indices})
+            others = np.isin(np.arange(self.num_envs), list(chosen), invert=True)
+            if others.any():
+                observation, _ = self.envs.reset(options={"reset_mask": others})
+        self.reset_infos = self.envs.episodes.infos(range(self.num_envs))
         self._reset_seeds()
         self._reset_options()
         return observation
+
+    def _chosen_scenarios(self) -> dict[int, Any]:
+        """The scenario of each env that `set_options` gave one."""
+        if len(self._options) != self.num_envs:
+            raise ValueError(f"set_options takes one dict, or one for each of the {self.num_envs} envs")
+        chosen = {}
+        for env, options in enumerate(self._options):
+            check_options(options)
+            if options and options["scenario"] is not None:
+                chosen[env] = options["scenario"]
+        return chosen
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -42,34 +65,42 @@ class RouteDriveVecEnv(VecEnv):
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         batch = self.envs.advance(self._actions)
         reward, done = batch.rows[REWARD].copy(), batch.rows[OUTCOME] > 0
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for env in (ended := done.nonzero()[0]).tolist():
-            row = batch.rows[:PUBLIC, env].tolist()
-            outcome, seconds = int(row[OUTCOME]), time.time() - self._began
-            infos[env] = self.envs.episodes.info(row, outcome, batch.pool.indices.item(int(row[PLACE]))) | {
-                "terminal_observation": batch.observation[env].copy(),
-                "TimeLimit.truncated": endings(outcome)[1],
-                "episode": {"r": self.envs.returns.item(env), "l": int(row[TIMESTEP]), "t": seconds},
+        infos = self.envs.episodes.infos(range(self.num_envs))
+        for info, truncated in zip(infos, (batch.rows[OUTCOME] == Outcome.TIME_LIMIT).tolist(), strict=True):
+            info["TimeLimit.truncated"] = truncated
+        ended = np.flatnonzero(done)
+        for env in ended.tolist():
+            infos[env]["terminal_observation"] = batch.observation[env].copy()
+            infos[env]["episode"] = {
+                "r": self.envs.returns.item(env),
+                "l": int(batch.rows[TIMESTEP, env]),
+                "t": time.time() - self._began,
             }
         if len(ended):
             self.envs.restart(ended)
+            for env, info in zip(ended, self.envs.episodes.infos(ended), strict=True):
+                self.reset_infos[env] = info
         return batch.observation, reward, done, infos
 
     def close(self) -> None:
         self.envs.close()
 
-    def get_images(self) -> Any:
-        return self.envs.render()
+    def get_images(self) -> list[np.ndarray | None]:
+        return self.env_method("render")
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        return [getattr(self.envs, attr_name) for _ in self._get_indices(indices)]
+        return [getattr(env, attr_name) for env in self._sub_envs(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        raise NotImplementedError("the envs are one compiled batch: pass settings to the constructor")
+        for env in self._sub_envs(indices):
+            setattr(env, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        raise NotImplementedError("the envs are one compiled batch: call methods on the attribute `envs`")
+        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         # SB3 asks about its Monitor to learn whether infos hold `episode`, which they do.
-        return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
+        return [issubclass(Monitor, wrapper_class) for _ in self._sub_envs(indices)]
+
+    def _sub_envs(self, indices: Any) -> list[SubEnv]:
+        return [self.envs.sub_envs[index] for index in self._get_indices(indices)]

@@ -1,5 +1,6 @@
 """The native vector environments, which `gymnasium.make_vec` gives."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -9,12 +10,13 @@ from gymnasium.vector.utils import batch_space
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
+from routegym.envs.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TERMS, TIMESTEP, Batch, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
-from routegym.reward import Outcome, endings
+from routegym.envs.sub_env import SubEnv
+from routegym.reward import Outcome
 from routegym.state import SimulatorState
-from routegym.wrappers.infos import with_masks
+from routegym.wrappers.infos import TermsArray, with_masks
 
 
 class DriveVectorEnv(gym.vector.VectorEnv):
@@ -23,7 +25,6 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     ## Arguments
     Those of `DriveEnv`, and:
     - `autoreset_mode`: any of Gymnasium's three; `NEXT_STEP` by default.
-    - `max_episode_steps`: a time limit besides each scenario's own.
 
     `reset(options={"scenario": i})` takes one index, or one for each env.
     """
@@ -43,9 +44,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         self.num_envs = checks.whole_number("num_envs", num_envs, minimum=1)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
-        self._limit = max_episode_steps
-        if max_episode_steps is not None:
-            checks.whole_number("max_episode_steps", max_episode_steps, minimum=1)
+        settings["max_episode_steps"] = max_episode_steps
         self.episodes = Episodes(self.num_envs, self._paid, scenarios, render_mode, **settings)
         self.scenarios, self.render_mode = self.episodes.scenarios, render_mode
         self.single_observation_space, self.single_action_space = spaces()
@@ -74,6 +73,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self.advance(actions)
         reward, outcome, info = self._report()
+        terminated, truncated = self.episodes.endings(outcome, batch.rows[TIMESTEP])
         last = {}
         if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
             final = np.full(self.num_envs, None)
@@ -81,7 +81,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
             last = with_masks({"final_obs": final, "final_info": info}, outcome != 0)
             self.restart(ended)
             info = self._report()[-1]
-        return batch.observation, reward, *endings(outcome), with_masks(info, self._all) | last
+        return batch.observation, reward, terminated, truncated, with_masks(info, self._all) | last
 
     def advance(self, actions: Any) -> Batch:
         """The work of `step`, without its report or the `SAME_STEP` reset."""
@@ -90,10 +90,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
             if self.autoreset_mode == AutoresetMode.DISABLED:
                 raise gym.error.ResetNeeded(f"env {ended[0]} has ended: reset it with options['reset_mask']")
             batch.rows[PLACE, ended], self.returns[ended] = self.episodes.draw(ended), 0
-        batch.step(actions)
-        if self._limit is not None:
-            late = (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)
-            batch.rows[OUTCOME, late] = Outcome.TIME_LIMIT
+        self.episodes.step(actions)
         self.returns += batch.rows[REWARD]
         return batch
 
@@ -106,7 +103,10 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         batch = self.episodes.batch
         rows = batch.rows[:PUBLIC].astype(np.float64)
         outcome, scenario = rows[OUTCOME].astype(int), batch.pool.indices[rows[PLACE].astype(int)]
-        return rows[REWARD], outcome, self.episodes.info(rows, outcome, scenario)
+        info = self.episodes.info(rows, outcome, scenario)
+        if self._paid and self.autoreset_mode == AutoresetMode.SAME_STEP:
+            info["reward_terms"] = rows[TERMS].T.view(TermsArray)
+        return rows[REWARD], outcome, info
 
     def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
         """The whole state of each of these envs. With `poses`, this makes the env its own reward source."""
@@ -130,14 +130,28 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        batch, frames = self.episodes.batch, []
-        for env, row in enumerate(batch.rows.T.tolist()):
-            now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self.returns[env], int(row[OUTCOME]))
-            frames.append(np.asarray(drawing.frame(batch.scenario(env), now, self._paid)))
-        return tuple(frames)
+        return tuple(self.frame(env) for env in range(self.num_envs))
+
+    def frame(self, env: int) -> np.ndarray:
+        """A picture of one env."""
+        batch = self.episodes.batch
+        row = batch.rows[:PUBLIC, env].tolist()
+        now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self.returns[env], int(row[OUTCOME]))
+        return np.array(drawing.frame(batch.scenario(env), now, self._paid))
+
+    @functools.cached_property
+    def sub_envs(self) -> list[SubEnv]:
+        """Each env on its own."""
+        return [SubEnv(self, index) for index in range(self.num_envs)]
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Each env's result of the method `name`, or its value of that attribute, as in `SyncVectorEnv`."""
+        values = [getattr(env, name) for env in self.sub_envs]
+        return tuple(value(*args, **kwargs) if callable(value) else value for value in values)
 
 
-class RouteDriveVectorEnv(DriveVectorEnv):
+# skrl recognises an env by its direct bases, so Gymnasium's class is named again.
+class RouteDriveVectorEnv(DriveVectorEnv, gym.vector.VectorEnv):
     """Many `RouteDriveEnv`s in one compiled step."""
 
     _paid = True

@@ -11,22 +11,29 @@ from gymnasium.vector import AutoresetMode
 from helpers import python
 from PIL import ImageColor
 
+from routegym import evaluate
 from routegym.envs import drawing, follow
 from routegym.metrics import ProgressionMetric
-from routegym.wrappers import RouteReward, VectorRouteReward
+from routegym.wrappers import Outcome, RouteReward, VectorRouteReward
+from routegym.wrappers.infos import TermsArray
 
 BARE, PAID = "routegym/Drive-v0", "routegym/RouteDrive-v0"
 
 
 def assert_same(ours, theirs, atol):
-    if isinstance(theirs, dict | tuple):
+    if isinstance(ours, TermsArray):
+        assert list(ours.keys()) == [name for name in theirs if name[0] != "_"]
+        for name in dict(ours):
+            mask = theirs[f"_{name}"]
+            assert_same(ours[name][mask], theirs[name][mask], atol)
+    elif isinstance(theirs, dict | tuple):
         assert len(ours) == len(theirs)
         for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
             mask = theirs.get(f"_{key}", ()) if isinstance(theirs, dict) else ()
-            pair = [
-                side[key] if isinstance(side[key], dict) else np.asarray(side[key])[mask] for side in (ours, theirs)
-            ]
-            assert_same(*pair, atol)
+            if isinstance(theirs[key], dict):
+                assert_same(ours[key], theirs[key], atol)
+            else:
+                assert_same(np.asarray(ours[key])[mask], np.asarray(theirs[key])[mask], atol)
     else:
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(np.array(ours.tolist(), float), np.array(theirs.tolist(), float), atol=atol)
@@ -79,6 +86,54 @@ def test_the_vector_env_has_the_numbers_of_single_envs(generated, mode, name):
             result = ours.reset(options={"reset_mask": done})
             assert_same(result, singles.reset(options={"reset_mask": done}), atol=1e-3)
     assert episodes >= 10
+
+
+def last_step(env):
+    """The step count, reward, flags and outcome at the end of a drive of scenario 0, in an env or a batch of one."""
+    observation, _ = env.reset(options={"scenario": 0})
+    for steps in range(1, 1000):
+        observation, reward, terminated, truncated, info = env.step(follow(observation))
+        if terminated or truncated:
+            return [steps, *(np.asarray(value).item() for value in (reward, terminated, truncated, info["outcome"]))]
+    pytest.fail("the episode never ended")
+
+
+@pytest.mark.parametrize(
+    ("spare_steps", "ending"),
+    [(-1, [False, True, Outcome.TIME_LIMIT]), (0, [True, True, Outcome.GOAL]), (1, [True, False, Outcome.GOAL])],
+)
+def test_max_episode_steps_ends_an_episode_alike_however_the_env_is_made(generated, spare_steps, ending):
+    to_goal = evaluate("follow", generated[:1]).episodes[0].steps
+    arguments = {"scenarios": generated, "max_episode_steps": to_goal + spare_steps}
+    single = gym.make(PAID, **arguments)
+    expected = last_step(single)
+    assert expected[0] == min(to_goal, to_goal + spare_steps)
+    assert expected[2:] == ending
+    assert (expected[1] > 1) == (ending[-1] == Outcome.GOAL)
+    for env in (
+        gym.make(single.spec),
+        pickle.loads(pickle.dumps(single)),
+        gym.make_vec(PAID, 1, **arguments),
+        gym.make_vec(PAID, 1, "sync", **arguments),
+        gym.make_vec(single.spec, 1),
+    ):
+        assert last_step(env) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("limit", [30, -1])
+def test_max_episode_steps_counts_each_episode_afresh(generated, mode, limit):
+    arguments = {"scenarios": generated, "max_episode_steps": limit}
+    ours = gym.make_vec(BARE, 5, autoreset_mode=mode, **arguments)
+    singles = gym.make_vec(BARE, 5, "sync", {"autoreset_mode": mode}, **arguments)
+    result, rng, truncations = ours.reset(seed=7), np.random.default_rng(0), 0
+    singles.reset(seed=7)
+    for _ in range(70):
+        actions = wobbly(result[0], rng).astype(np.float32)
+        result = ours.step(actions)
+        assert_same(result, singles.step(actions), atol=1e-3)
+        truncations += result[3].sum()
+    assert (truncations > 3) == (limit == 30)
 
 
 def test_a_batch_split_between_threads_and_blocks_keeps_its_envs_apart(generated):
@@ -168,6 +223,8 @@ def test_misuse_is_named(generated, shape):
         (PAID, {"goal_bonnus": 1}, "goal_bonnus"),
         (PAID, {"max_distance": -1}, "max_distance"),
         (PAID, {"goal_tolerance": 1000}, "already at the goal"),
+        (PAID, {"max_episode_steps": 0}, "max_episode_steps"),
+        (PAID, {"ego": "recorded"}, "argument of load"),
         (BARE, {"goal_bonus": 1}, "RouteDrive"),
         (BARE, {"scenarios": "nowhere"}, "nowhere"),
         (BARE, {"scenarios": []}, "no scenario"),

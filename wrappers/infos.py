@@ -4,6 +4,29 @@ from typing import Any
 
 import numpy as np
 
+from routegym.reward import RewardTerms
+
+
+class TermsArray(np.ndarray):
+    """Reward terms (..., terms) that are read by name, like a dict.
+
+    In `SAME_STEP` mode TorchRL makes a tensor of each entry of the info, and fails on a real dict.
+    """
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            return super().__getitem__(index)
+        return dict(self.items())[index]
+
+    def keys(self) -> tuple[str, ...]:
+        return RewardTerms._fields
+
+    def values(self) -> list[np.ndarray]:
+        return list(np.moveaxis(np.asarray(self), -1, 0))
+
+    def items(self) -> list[tuple[str, np.ndarray]]:
+        return list(zip(self.keys(), self.values(), strict=True))
+
 
 def with_reward_info(env_info: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
     """An env's info with the reward's entries. Those that they displace move to `env_<key>`."""
