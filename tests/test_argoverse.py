@@ -69,11 +69,11 @@ def test_the_road_of_a_real_scene_is_its_drivable_area(av2):
         xy = rng.uniform(*np.reshape(road.bounds, (2, 2)), (6000, 2))
         depth = shapely.distance(road.boundary, shapely.points(xy)) * np.where(shapely.contains_xy(road, *xy.T), 1, -1)
         kerb = shapely.get_coordinates(road.boundary.interpolate(rng.random(300), normalized=True))
-        inside, outside = xy[depth > 1.15], xy[depth < 0.1][:1500]
+        inside, outside = xy[depth > 1.15], xy[depth < -1.3][:1500]  # between, it depends on the car's heading
         assert len(inside) > 200
         for points, expected in ((inside, False), (kerb, True), (outside, True)):
             poses = np.column_stack([points - scenario.origin, rng.uniform(-3, 3, len(points))])
-            assert np.mean(is_off_road(scenario, poses) == expected) == 1
+            assert set(is_off_road(scenario, poses).tolist()) == {expected}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -134,7 +134,8 @@ def test_a_real_task_ends_in_its_files_goal_region_and_has_its_files_time(common
         problems = {f"task-{problem.get('id')}": problem for problem in root.findall("planningProblem")}
         for scenario in load(file) if problems else ():
             problem = problems[scenario.name.split("/")[1]]
-            steps = float(problem.find("goalState/time")[-1].text) - float(problem.findtext("initialState/time/exact"))
+            end = max((float(time.text) for time in problem.findall("goalState/time/*")), default=0)
+            steps = end - float(problem.findtext("initialState/time/exact"))
             assert scenario.time_limit >= steps * float(root.get("timeStepSize")) * 10 - 1e-6
             if regions := [region(root, shape) for shape in problem.findall("goalState/position/*")]:
                 assert shapely.distance(regions, shapely.Point(scenario.log[-1, :2] + scenario.origin)).min() < 0.4

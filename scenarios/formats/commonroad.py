@@ -38,7 +38,7 @@ def read(path: Path) -> Iterator[Recording]:
     if path.suffix.lower() == ".pb":
         raise Unusable(
             "CommonRoad protobuf is not read: convert it with commonroad-io, by CommonRoadFileWriter(scenario, "
-            "problems, file_format=FileFormat.XML).write_to_file(name), as docs/scenarios.md shows"
+            "problems, tags=set(), file_format=FileFormat.XML).write_to_file(name), as docs/scenarios.md shows"
         )
     check_size(path)
     try:
