@@ -11,6 +11,7 @@ from routegym.wrappers import Outcome
 
 @pytest.fixture
 def racing():
+    pytest.importorskip("Box2D")
     example = runpy.run_path(ROOT / "examples" / "car_racing.py")
     env = example["make_env"]()
     env.unwrapped._render = lambda mode: np.zeros((96, 96, 3), np.uint8)  # nine tenths of the time, and unused
