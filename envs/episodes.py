@@ -16,7 +16,7 @@ from routegym.envs.time_limit import NO_LIMIT
 from routegym.reward import Outcome, RewardConfig, endings, reward_info
 from routegym.wrappers.observation import BOUND
 
-METADATA = {"render_modes": ["rgb_array"], "render_fps": 10}
+METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 _COLLISION, _OFF_ROAD = int(Outcome.COLLISION), int(Outcome.OFF_ROAD)
 
 

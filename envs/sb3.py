@@ -78,7 +78,7 @@ class RouteDriveVecEnv(VecEnv):
             }
         if len(ended):
             self.envs.restart(ended)
-            for env, info in zip(ended, self.envs.episodes.infos(ended), strict=True):
+            for env, info in zip(ended.tolist(), self.envs.episodes.infos(ended), strict=True):
                 self.reset_infos[env] = info
         return batch.observation, reward, done, infos
 
