@@ -177,7 +177,8 @@ import gymnasium as gym, numpy as np, routegym
 scenarios = routegym.scenarios.generate(3)
 
 def rewards(mode):
-    envs = gym.make_vec("routegym/RouteDrive-v0", 2, mode, scenarios=scenarios)
+    options = {"context": "fork"} if mode == "async" else {}
+    envs = gym.make_vec("routegym/RouteDrive-v0", 2, mode, options, scenarios=scenarios)
     envs.reset(seed=0)
     return envs.step(np.zeros((2, 2), np.float32))[1].tolist()
 
