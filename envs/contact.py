@@ -1,16 +1,15 @@
 """Whether the SDC is to blame for touching a road user that replays its log, and so cannot react."""
 
-import functools
-import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from routegym.arrays import Array
-from routegym.envs.bank import LOOK_BACK_STEPS, Traffic
+from routegym.envs.bank import LOOK_BACK_STEPS, NEIGHBOURS, Traffic
 from routegym.envs.lookup import Lookup
 from routegym.envs.ragged import settled, sweep
-from routegym.envs.traffic import Neighbours
+from routegym.envs.traffic import Car, Neighbours
 from routegym.envs.vehicle import Pose
 from routegym.geometry import project, to_frame
 from routegym.scenarios.scenario import STEP_S
@@ -46,34 +45,60 @@ class Contacts(NamedTuple):
     judged: Array  # (envs, NEIGHBOURS): those who are not judged again while they touch it; -1 in unused places
 
 
+class _Step(NamedTuple):
+    """What a judgement looks at."""
+
+    car: Car
+    step: Array  # in the bank
+    index: Array  # (envs, NEIGHBOURS): of those who touch the SDC, among the road users of that step; then -1
+    judged: Array
+    trail: Trail
+    speed_before: Array
+    speed: Array
+    timestep: Array
+
+
 def judge(
     lookup: Lookup, near: Neighbours, judged: Array, trail: Trail, speeds: tuple[Array, Array], timestep: Array
 ) -> Contacts:
-    """Judge the contacts after a step that took the SDC from one of `speeds` to the other.
+    """Judge the contacts after a step that took the SDC from one of `speeds` to the other."""
+
+    def next_contact(carry: Any, now: _Step, place: Array) -> Any:
+        collided, judged = carry
+        index = lax.dynamic_index_in_dim(now.index, place, axis=1, keepdims=False)
+        blamed, user = _judge_one(lookup, now, index)
+        return collided | blamed, jnp.where(jnp.arange(NEIGHBOURS) == place, user[:, None], judged)
+
+    now = _Step(near.car, near.step, jnp.where(near.touching, near.index, -1), judged, trail, *speeds, timestep)
+    nobody = jnp.zeros_like(timestep, bool), jnp.full_like(judged, -1)
+    return Contacts(near.touching[:, 0], *sweep(next_contact, nobody, now, near.touching.sum(axis=1)))
+
+
+def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
+    """Whether the SDC is to blame for touching a road user, and that road user if this settles the matter, or -1.
 
     The SDC is excused only if it is appeared on, is hit squarely from behind in a lane that it has not just
     entered, or stands still. The last excuse ends when it moves, so that it cannot drive through what hit it.
     """
-    other, user = near.traffic, near.traffic.user.astype(jnp.int32)
-    new = functools.reduce(operator.and_, (user != earlier[:, None] for earlier in judged.T), near.touching)
-    appeared = (other.appears > 0) | (timestep[:, None] == 0)
+    car = Car(*(field[:, 0] for field in now.car))
+    other = car.sees(Traffic(*lookup.road_user(now.step, jnp.maximum(index, 0))))
+    user = jnp.where(index >= 0, other.user.astype(jnp.int32), -1)
+    new = (index >= 0) & (user[:, None] != now.judged).all(axis=1)
+    appeared = ((other.appears > 0) & (car.overtime == 0)) | (now.timestep == 0)
 
-    speed = jnp.maximum(*speeds)[:, None]
+    speed = jnp.maximum(now.speed_before, now.speed)
     standing = (speed < _STANDING_M_S) & (speed * speed <= other.vx**2 + other.vy**2)
 
-    closing = other.vx - speeds[1][:, None]
-    front_before = other.x + other.length / 2 - closing * STEP_S
-    from_behind = (other.cos > _SAME_WAY_COS) & (front_before < _GRAZE_M - lookup.values.length[:, None] / 2)
+    front_before = other.x + other.length / 2 - (other.vx - now.speed) * STEP_S
+    from_behind = (other.cos > _SAME_WAY_COS) & (front_before < _GRAZE_M - car.length / 2)
     # In a bend, each of the two is off the other's axis, but they are in line along their mean heading.
     sideways = to_frame(other.x, other.y, 1 + other.cos, other.sin)[1] / 2
-    squarely = abs(sideways) < (other.width + lookup.values.width[:, None]) / 2 - _GRAZE_M
+    squarely = abs(sideways) < (other.width + car.width) / 2 - _GRAZE_M
     rear_ended = new & from_behind & squarely & ~appeared & ~standing
-    follower = jnp.where(rear_ended, near.index, -1).max(axis=1)
-    rear_ended &= _kept_its_lane(lookup, near.step, follower, trail)[:, None]
+    rear_ended &= _kept_its_lane(lookup, now.step, jnp.where(rear_ended, index, -1), now.trail)
 
-    collided = new & ~(appeared | rear_ended | standing)
-    provisional = new & standing & ~(appeared | from_behind)
-    return Contacts(near.touching.any(axis=1), collided.any(axis=1), jnp.where(near.touching & ~provisional, user, -1))
+    while_it_stands = new & standing & ~(appeared | from_behind)
+    return new & ~(appeared | rear_ended | standing), jnp.where(while_it_stands, -1, user)
 
 
 def _kept_its_lane(lookup: Lookup, step: Array, follower: Array, trail: Trail) -> Array:

@@ -29,6 +29,14 @@ class Car(NamedTuple):
     user: Array
     overtime: Array  # seconds since the recording's last step
 
+    def sees(self, other: Traffic) -> Traffic:
+        """Road users in this car's frame."""
+        x, y = other.x + other.vx * self.overtime - self.x, other.y + other.vy * self.overtime - self.y
+        x, y = to_frame(x, y, self.cos, self.sin)
+        vx, vy = to_frame(other.vx, other.vy, self.cos, self.sin)
+        cos, sin = to_frame(other.cos, other.sin, self.cos, self.sin)
+        return other._replace(x=x, y=y, vx=vx, vy=vy, cos=cos, sin=sin)
+
 
 class Neighbours(NamedTuple):
     """The nearest road users in the SDC's frame, nearest first; each field is (envs, NEIGHBOURS)."""
@@ -38,12 +46,7 @@ class Neighbours(NamedTuple):
     touching: Array
     index: Array  # among the road users of `step`
     step: Array  # (envs,): in the bank
-
-
-def _relative(car: Car, other: Traffic) -> Traffic:
-    x, y = other.x + other.vx * car.overtime - car.x, other.y + other.vy * car.overtime - car.y
-    turned = (to_frame(*pair, car.cos, car.sin) for pair in ((x, y), other[2:4], other[4:6]))
-    return Traffic._make([*(value for pair in turned for value in pair), *other[6:]])
+    car: Car  # each field is (envs, 1)
 
 
 def _smallest(keys: Array) -> Array:
@@ -66,7 +69,7 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     car = Car(*(field[:, None].astype(jnp.float32) for field in own))
 
     def keys(car: Car, users: Runs, skipped: Array) -> Array:
-        o = _relative(car, Traffic(*users.window(bank.traffic, fields, jnp.minimum(skipped, users.length), width)))
+        o = car.sees(Traffic(*users.window(bank.traffic, fields, jnp.minimum(skipped, users.length), width)))
         along, across = to_frame(o.x, o.y, o.cos, o.sin)
         gap = jnp.maximum(abs(along) - o.length / 2, 0) ** 2 + jnp.maximum(abs(across) - o.width / 2, 0) ** 2
         touch = boxes_overlap(o.x, o.y, o.cos, o.sin, (car.length, car.width), (o.length, o.width))
@@ -87,5 +90,4 @@ def neighbours(lookup: Lookup, timestep: Array, x: Array, y: Array, cos: Array, 
     present = best < ranked(jnp.float32(RANGE_M), 0, _BITS)
     index = settled(jnp.where(present, best & (MAX_CROWD - 1), 0))
     nearest = Traffic(*lookup.road_user(step, index))
-    nearest = nearest._replace(appears=nearest.appears * (car.overtime == 0))
-    return Neighbours(_relative(car, nearest), present, best < MAX_CROWD, index, step)
+    return Neighbours(car.sees(nearest), present, best < MAX_CROWD, index, step, car)
