@@ -8,8 +8,8 @@ from scipy.spatial import cKDTree
 from routegym import checks
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.scenarios.build import scenarios_of, time_limit
+from routegym.scenarios.layouts import LAYOUTS, Layout
 from routegym.scenarios.loading import progress_bar
-from routegym.scenarios.maps import LAYOUTS, Layout
 from routegym.scenarios.motion import Drive
 from routegym.scenarios.recording import Recording, Track
 from routegym.scenarios.scenario import CAR_SIZE_M, STEP_S, Scenario

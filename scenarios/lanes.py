@@ -35,6 +35,7 @@ class Lane(NamedTuple):
     routable: bool = True  # false for road that cars may touch but not follow, such as a bike lane
     reserved: bool = False  # a shoulder, or a parking, bus or tram lane: route only where the task or log uses it
     z: float | np.ndarray = 0.0  # one height, or one for each point
+    speed_limit: float = np.nan  # in m/s; NaN where unknown
 
     @classmethod
     def between(cls, left: np.ndarray, right: np.ndarray, successors: Sequence[int] = (), **use: bool) -> "Lane":

@@ -43,6 +43,15 @@ class Task(NamedTuple):
     z: float | None = None
 
 
+class Light(NamedTuple):
+    """A traffic light, as it binds one lane."""
+
+    lane: int
+    stop: np.ndarray  # (2,): where its stop line crosses the lane's centre
+    cycle: Sequence[tuple[float, str]] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn, if known
+    offset: float = 0.0  # the time at which a cycle begins
+
+
 class Recording(NamedTuple):
     """A map, its road users, and its own tasks: planning problems, or the index of the recording car's track."""
 
@@ -54,3 +63,4 @@ class Recording(NamedTuple):
     place: str = ""  # see `Scene`
     edges: Sequence[np.ndarray] = ()  # lines (n, 3) that bound the road, which is on their left
     kerbs: Sequence[np.ndarray] = ()  # lines (n, 3) that a car must not cross, except where a lane does
+    lights: Sequence[Light] = ()
