@@ -1,5 +1,10 @@
 """Route rewards for driving agents, on Gymnasium and JAX. Importing this registers the environments."""
 
+from routegym import interrupts
+
+if interrupts.is_command():  # Python runs this file before the command's own code, and its imports take a while
+    interrupts.exit_on_signals()
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

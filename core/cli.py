@@ -4,13 +4,11 @@ import argparse
 import collections
 import json
 import os
-import signal
 import sys
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
 from typing import Any, NoReturn
 
-from routegym import checks
+from routegym import checks, interrupts
 from routegym.scenarios import generate, load, write_pack
 from routegym.scenarios.loading import EGOS
 
@@ -50,7 +48,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
+    """Run the command, and return its exit status. With no `argv`, this process is the command, and Ctrl-C ends it."""
+    if argv is None:
+        interrupts.exit_on_signals()
     arguments = _parser().parse_args(argv)
     try:
         arguments.run(arguments)
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (ValueError, OSError, ImportError, BrokenExecutor) as error:
+    except (ValueError, OSError, ImportError) as error:
         print(f"routegym: error: {_plain(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -121,7 +121,6 @@ def _print_skipped(skipped: Sequence[tuple[str, str]]) -> None:
 
 
 def _pack(arguments: Any) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
     report = write_pack(arguments.paths, arguments.out, arguments.ego, arguments.workers)
     print(_plain(f"packed {report.packed} scenarios into {arguments.out}; skipped {report.skipped.total()}"))
     for reason, count in report.skipped.most_common():

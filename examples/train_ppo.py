@@ -35,6 +35,7 @@ import routegym
 from routegym.envs import Pool, View
 from routegym.geometry import project
 from routegym.scenarios import generate, load
+from routegym.scenarios.places import Footprint, survey, unseen
 from routegym.wrappers.observation import LOOKAHEAD_M
 
 STARTED = time.monotonic()
@@ -49,8 +50,8 @@ def option(default, text, **keywords):
 @dataclasses.dataclass(frozen=True)
 class Args:
     seed: int = option(0, "for the network, the generated training set and the split")
-    scenarios: str = option("", "a file, folder or pack to train on too; some recordings are held out to test")
-    test_share: float = option(0.2, "of those recordings to hold out; with --load, 1 tests on all")
+    scenarios: str = option("", "a file, folder or pack to train on too; some places are held out to test")
+    test_share: float = option(0.2, "of those scenarios to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
     generated: int = option(8400, "generated training scenarios")
     first: int = option(700, "of those are generated at once; the rest follow when training is a fifth done")
@@ -221,7 +222,7 @@ def start(args, scenarios, local, key):
 
 
 def train(args, agent, stages, test):
-    """Returns the agent, its learning curve and the recordings it saw. `stages` gives growing training sets."""
+    """Returns the agent, its learning curve and the footprint of what it saw. `stages` gives growing training sets."""
     local, whole = Mesh(jax.local_devices(), "envs"), Mesh(jax.devices(), "envs")
     split, shared = P("envs"), P()
     weights, shapes = eqx.partition(agent, eqx.is_array)
@@ -250,7 +251,8 @@ def train(args, agent, stages, test):
     with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
             if (number == 0 or done >= 0.2) and (scenarios := next(stages, None)):
-                (pool, state, observation), trained_on = start(args, scenarios, local, key), recordings(scenarios)
+                pool, state, observation = start(args, scenarios, local, key)
+                trained_on = scenarios
                 simulator, refresh_at = jax.device_put(pool.simulator, NamedSharding(local, shared)), steps
             if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
                 simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
@@ -274,7 +276,7 @@ def train(args, agent, stages, test):
                     success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
                     bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
-    return agent, curve, trained_on
+    return agent, curve, survey(trained_on).footprint
 
 
 def named_weights(agent):
@@ -283,10 +285,14 @@ def named_weights(agent):
 
 
 def loaded(agent, path):
-    """The saved agent, and the recordings that it was trained on."""
+    """The saved agent, and the footprint of what it was trained on."""
     try:
         saved = safetensors.numpy.load_file(path)
-        trained_on = saved.pop("trained_on")
+        trained_on = Footprint(
+            recordings=saved.pop("trained_on"),
+            towns=saved.pop("trained_in_towns", np.arange(0)),
+            landmarks=saved.pop("trained_at_landmarks", np.arange(0)),
+        )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
         raise ValueError(f"{path}: not a saved policy: {error}") from None
     if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in named_weights(agent).items()}:
@@ -295,21 +301,17 @@ def loaded(agent, path):
 
 
 def save(agent, curve, trained_on, out):
-    (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | {"trained_on": trained_on}))
+    footprint = {
+        "trained_on": trained_on.recordings,
+        "trained_in_towns": trained_on.towns,
+        "trained_at_landmarks": trained_on.landmarks,
+    }
+    (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | footprint))
     (out / "curve.json").write_text(json.dumps(curve))
     axes = Figure(layout="constrained").subplots()
     axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")
     axes.set(xlabel="million steps", ylabel="success rate on unseen scenarios", ylim=(0, 1))
     axes.figure.savefig(out / "curve.png")
-
-
-def recordings(scenarios):
-    """A hash of each recording's name."""
-    return np.unique(scenarios.summary().recording)
-
-
-def without(scenarios, unwanted):
-    return scenarios[~np.isin(scenarios.summary().recording, unwanted)]
 
 
 def split_scenarios(args, trained_on):
@@ -321,9 +323,10 @@ def split_scenarios(args, trained_on):
         print(f"{args.scenarios}: skipped {count}: {reason!r}", file=sys.stderr)
     if not args.load:
         return real.split(args.test_share, args.seed)
-    if not (unseen := real if args.test_share == 1 else without(real, trained_on)):
-        raise ValueError(f"{args.scenarios}: the policy was trained on all of it; --test-share 1 tests on it anyway")
-    return None, unseen
+    held_out = real if args.test_share == 1 else unseen(real, trained_on)
+    if not held_out:
+        raise ValueError(f"{args.scenarios}: the policy was trained on all its places; --test-share 1 tests on them")
+    return None, held_out
 
 
 def training_sets(args, real, held_out):
@@ -332,7 +335,8 @@ def training_sets(args, real, held_out):
     def mixed(generated):
         if not real:
             return generated
-        generated = without(generated, recordings(held_out))  # a pack may hold these same generated scenarios
+        # A pack may hold these same generated scenarios.
+        generated = generated[~np.isin(generated.summary().recording, held_out.summary().recording)]
         # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
         return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated
 

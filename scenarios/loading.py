@@ -1,16 +1,14 @@
 """Finding scenario files and reading them, with a reason for whatever gives no scenario."""
 
-import functools
 import importlib
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tqdm import tqdm
-
 from routegym.scenarios import pack
 from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
@@ -18,9 +16,6 @@ from routegym.scenarios.sets import ScenarioSet
 EGOS = ("default", "recorded")
 _READERS = {"commonroad": r"\.xml$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecords?(-\d+-of-\d+)?$"}
 _KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo .tfrecord-N-of-M or a pack (*{pack.SUFFIX})"
-
-progress_bar = functools.partial(tqdm, delay=2, leave=False, disable=None)
-"""A bar on a terminal's stderr that appears only on long work."""
 
 
 def load(path: str | os.PathLike[str], ego: str = "default") -> ScenarioSet:
@@ -35,7 +30,7 @@ def load(path: str | os.PathLike[str], ego: str = "default") -> ScenarioSet:
         ValueError: If `path` is a file that cannot be read. In a folder, such a file is listed in `skipped`.
     """
     check_ego(ego)
-    files, passed_over = files_in(path)
+    files, passed_over = without_copies(files_in(path))
     parts = [ScenarioSet(skipped=passed_over)]
     for file in progress_bar(files, desc="reading", unit="file"):
         try:
@@ -58,16 +53,13 @@ def check_ego(ego: str) -> None:
         raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
 
 
-def files_in(path: str | os.PathLike[str], but: Path | None = None) -> tuple[list[Path], list[Skipped]]:
-    """`path` if it is a file, or the scenario files under it in order; and the packs that were passed over.
-
-    A folder's files leave out the pack `but`.
-    """
+def files_in(path: str | os.PathLike[str]) -> list[Path]:
+    """`path` if it is a file, or the scenario files and packs under it in order."""
     root = Path(path).expanduser()
     if not os.fspath(path) or not root.exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
     if not root.is_dir():
-        return [root], []
+        return [root]
     files, seen = [], set()
     for folder, folders, names in os.walk(root, followlinks=True, onerror=_raise):
         if (real := os.path.realpath(folder)) in seen:
@@ -77,9 +69,13 @@ def files_in(path: str | os.PathLike[str], but: Path | None = None) -> tuple[lis
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         wanted = (name for name in names if _reader_name(name) or name.endswith(pack.SUFFIX))
         files += [Path(folder, name) for name in sorted(wanted) if not name.startswith(".")]
-    files = [file for file in files if file.suffix != pack.SUFFIX or file.resolve() != but]
     if not files:
         raise ValueError(f"{path}: the folder holds no scenario file ({_KINDS})")
+    return files
+
+
+def without_copies(files: list[Path]) -> tuple[list[Path], list[Skipped]]:
+    """The files of one folder that are to be read, and the packs that are passed over."""
     # A pack among source files was probably made from them, and would bring every scenario twice.
     sources = [file for file in files if file.suffix != pack.SUFFIX] or files
     reason = "a pack among source files is read only when it is named"

@@ -1,37 +1,27 @@
-"""The pack format: scenarios in one SQLite file, read one at a time. docs/packs.md describes it."""
+"""Opening packs: scenarios in one SQLite file, read one at a time. docs/packs.md describes them."""
 
-import contextlib
 import os
 import sqlite3
-import uuid
+import threading
 import weakref
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from routegym.scenarios.scenario import Scenario, Scene, Skipped, Unusable
-from routegym.scenarios.sets import ScenarioSet, Summary, summarise
+from routegym.scenarios import pack_format1, pack_format2
+from routegym.scenarios.pack_format2 import APPLICATION_ID
+from routegym.scenarios.scenario import Scenario, Skipped, Unusable
+from routegym.scenarios.sets import ScenarioSet
 
 SUFFIX = ".pack"
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"RGYM")
-_SCHEMA = f"""
-PRAGMA page_size = 16384;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-PRAGMA journal_mode = OFF;
-CREATE TABLE pack (id TEXT, scenarios INTEGER);
-CREATE TABLE scenes (id INTEGER PRIMARY KEY, recording TEXT, x REAL, y REAL, crc INTEGER, road BLOB, traffic BLOB);
-CREATE TABLE scenarios (
-    id INTEGER PRIMARY KEY, scene INTEGER, name TEXT, sdc_user INTEGER, length REAL, width REAL,
-    first_step INTEGER, time_limit INTEGER, crc INTEGER, log BLOB, span BLOB, sizes BLOB, points BLOB
-);
-CREATE TABLE summaries (id INTEGER PRIMARY KEY, {", ".join(f"{name} INTEGER" for name in Summary._fields)});
-CREATE TABLE skipped (source TEXT, reason TEXT);
-"""
+MAX_OPEN_FILES = 16  # in a process, however many packs it has loaded
+
+_Reader = pack_format1.Reader | pack_format2.Reader
+_DAMAGE = (sqlite3.Error, ValueError, TypeError, LookupError, OverflowError)  # what reading wrong bytes can raise
+_REPLACED = "the pack has been replaced since it was opened: load it again"
+_T = TypeVar("_T")
 
 
 def is_pack(file: Path) -> bool:
@@ -44,141 +34,124 @@ def is_pack(file: Path) -> bool:
 
 
 def open_pack(file: Path) -> ScenarioSet:
-    """A pack's scenarios, which are read on use."""
+    """A pack's scenarios, which are read on use. Raises `Unusable` if it cannot be opened."""
     store = _Pack(file)
     return ScenarioSet.over([store], np.arange(len(store)), [store.skipped])
 
 
-def _crc(*blobs: bytes) -> int:
-    crc = 0
-    for blob in blobs:
-        crc = zlib.crc32(blob, crc)
-    return crc
+class _Connection(sqlite3.Connection):
+    def __del__(self) -> None:
+        self.close()
 
 
-def _sealed(*arrays: Any) -> list[Any]:
-    blobs = [np.asarray(array, "<f4").tobytes() for array in arrays]
-    return [_crc(*blobs), *blobs]
+def _connect(file: Path) -> tuple[sqlite3.Connection, _Reader]:
+    try:
+        db = sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True, check_same_thread=False, factory=_Connection)
+    except sqlite3.Error as error:
+        raise Unusable(f"cannot be read: {error}") from None
+    try:
+        return db, _reader(db, file)
+    except (*_DAMAGE, OSError) as error:
+        db.close()
+        reason = str(error) if isinstance(error, Unusable) else f"not a pack, or a damaged or cut-off one: {error}"
+        raise Unusable(reason) from None
 
 
-def _unsealed(crc: int, *blobs: bytes) -> list[np.ndarray]:
-    if crc != _crc(*blobs):
-        raise ValueError("a checksum does not match")
-    return [np.frombuffer(blob, "<f4") for blob in blobs]
+def _reader(db: sqlite3.Connection, file: Path) -> _Reader:
+    def pragma(name: str) -> int:
+        return db.execute(f"PRAGMA {name}").fetchone()[0]
+
+    db.execute("PRAGMA trusted_schema = OFF")
+    if pragma("application_id") != APPLICATION_ID:
+        raise Unusable("not a routegym pack")
+    version = pragma("user_version")
+    if version > pack_format2.VERSION:
+        raise Unusable(f"a pack of format {version}, newer than this routegym's {pack_format2.VERSION}: upgrade")
+    if version < pack_format1.VERSION:
+        raise Unusable(f"the pack is damaged: there is no format {version}")
+    if file.stat().st_size < pragma("page_count") * pragma("page_size"):
+        raise Unusable("the pack is cut off")
+    return pack_format1.Reader(db) if version == pack_format1.VERSION else pack_format2.Reader(db, file)
 
 
-def _text(name: str) -> str:
-    return name.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+class _OpenFiles:
+    """The connections of the packs that were read last. Hold `lock` while using one."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.lock = threading.RLock()
+        self._connections: weakref.WeakKeyDictionary[_Pack, sqlite3.Connection] = weakref.WeakKeyDictionary()
+
+    def take(self, pack: "_Pack") -> sqlite3.Connection | None:
+        return self._connections.pop(pack, None)
+
+    def keep(self, pack: "_Pack", db: sqlite3.Connection) -> None:
+        self._connections[pack] = db
+        if len(self._connections) > MAX_OPEN_FILES:
+            longest_unused = next(iter(self._connections))
+            self._connections.pop(longest_unused).close()
+
+
+_open_files = _OpenFiles()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_files.forget)  # SQLite's connections must not cross a fork
 
 
 class _Pack:
-    """A `Store` over one pack file. It can be pickled, and used after a fork."""
+    """A `Store` over one pack file. It can be pickled, and used in threads or after a fork."""
 
     in_memory = False
 
     def __init__(self, file: Path, expected_id: str | None = None):
-        self._file, self._id = file.resolve(), expected_id
-        self._connect()
+        self._file = file.resolve()
+        db, self._reader = _connect(self._file)
+        if expected_id not in (None, self._reader.id):
+            raise Unusable(_REPLACED)
+        with _open_files.lock:
+            _open_files.keep(self, db)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Pack, (self._file, self._id)
+        return _unpickled, (self._file, self._reader.id)
 
     def __len__(self) -> int:
-        return self._count
-
-    def _connect(self) -> None:
-        try:
-            self._db = sqlite3.connect(f"{self._file.as_uri()}?immutable=1", uri=True, check_same_thread=False)
-            self._db.execute("PRAGMA trusted_schema = OFF")
-            if self._db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-                raise Unusable("not a routegym pack")
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise Unusable(f"a pack of format {version}, newer than this routegym's {FORMAT_VERSION}: upgrade")
-            pages, size = (self._db.execute(f"PRAGMA page_{n}").fetchone()[0] for n in ("count", "size"))
-            if self._file.stat().st_size < pages * size:
-                raise Unusable("the pack is cut off")
-            pack_id, self._count = self._db.execute("SELECT id, scenarios FROM pack").fetchone()
-        except (sqlite3.Error, TypeError) as error:
-            raise Unusable(f"not a pack, or a damaged or cut-off one: {error}") from None
-        if self._id not in (None, pack_id):
-            raise ValueError(f"{self._file}: the pack has been replaced since it was opened")
-        self._id, self._pid = pack_id, os.getpid()
-        self._scenes: weakref.WeakValueDictionary[int, Scene] = weakref.WeakValueDictionary()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
-        if self._pid != os.getpid():
-            self._connect()
-        try:
-            yield self._db
-        except (sqlite3.Error, ValueError, TypeError) as error:
-            raise ValueError(f"{self._file}: the pack is damaged: {error}") from None
-
-    def skipped(self) -> Iterator[Skipped]:
-        with self._reading() as db:
-            yield from map(Skipped._make, db.execute("SELECT source, reason FROM skipped"))
-
-    def summaries(self) -> np.ndarray:
-        with self._reading() as db:
-            rows = db.execute(f"SELECT {', '.join(Summary._fields[:6])}, 0, 0, 0 FROM summaries ORDER BY id")
-            return np.fromiter(rows, (np.int64, len(Summary._fields)), self._count)
+        return self._reader.count
 
     def __getitem__(self, index: int) -> Scenario:
-        with self._reading() as db:
-            row = db.execute("SELECT * FROM scenarios WHERE id = ?", (index,)).fetchone()
-            _, scene_id, name, user, length, width, first_step, limit, *sealed = row
-            if (scene := self._scenes.get(scene_id)) is None:
-                _, group, x, y, *blobs = db.execute("SELECT * FROM scenes WHERE id = ?", (scene_id,)).fetchone()
-                road, traffic = _unsealed(*blobs)
-                scene = Scene(group, np.array([x, y]), road.reshape(-1, 6), traffic.reshape(-1, 9))
-                self._scenes[scene_id] = scene
-            log, span, sizes, points = _unsealed(*sealed)
-            points, ends = points.reshape(-1, 2), np.cumsum(sizes, dtype=int).tolist()
-            lines = tuple(points[a:b] for a, b in zip([0, *ends], ends, strict=False))
-            paths = lines[: len(span) // 2], lines[len(span) // 2 :]
-            start = name, scene, user, (length, width), first_step, limit
-            return Scenario(*start, log.reshape(-1, 4), *paths, span.reshape(-1, 2))
+        return self._read(lambda db: self._reader.scenario(db, index))
+
+    def summaries(self) -> np.ndarray:
+        return self._read(self._reader.summaries)
+
+    def skipped(self) -> list[Skipped]:
+        return self._read(self._reader.skipped)
+
+    def _read(self, read: Callable[[sqlite3.Connection], _T]) -> _T:
+        """What `read` gives, if that is sound and from the pack that was opened."""
+        with _open_files.lock:
+            db = _open_files.take(self) or self._reconnect()
+            try:
+                result = read(db)
+            except _DAMAGE as error:
+                db.close()
+                self._reconnect().close()  # raises if another file, or part of one, is there now
+                raise ValueError(f"{self._file}: the pack is damaged: {error}") from None
+            _open_files.keep(self, db)
+            return result
+
+    def _reconnect(self) -> sqlite3.Connection:
+        try:
+            db, reader = _connect(self._file)
+        except Unusable as error:
+            raise ValueError(f"{self._file}: the pack has changed since it was opened: {error}") from None
+        if reader.id != self._reader.id:
+            raise ValueError(f"{self._file}: {_REPLACED}")
+        return db
 
 
-def write(items: Iterable[Scenario | Skipped], out: Path) -> int:
-    """Write a pack, and return its count of scenarios. `out` changes only once the pack is whole."""
-    if out.is_dir() or not out.parent.is_dir():
-        raise ValueError(f"{out}: {'is a folder' if out.is_dir() else 'its folder does not exist'}")
-    if out.exists() and out.stat().st_size and not is_pack(out):
-        raise ValueError(f"{out}: exists and is not a pack, so it is not overwritten")
-    partial = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
+def _unpickled(file: Path, expected_id: str) -> _Pack:
     try:
-        with contextlib.closing(sqlite3.connect(partial)) as db:
-            db.executescript(_SCHEMA)
-            count = _insert(db, items)
-            db.commit()
-        if count:
-            partial.replace(out)
-        return count
-    except sqlite3.Error as error:
-        raise OSError(f"{out}: cannot write the pack: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _insert(db: sqlite3.Connection, items: Iterable[Scenario | Skipped]) -> int:
-    def insert(table: str, *values: Any) -> Any:
-        return db.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", values).lastrowid
-
-    scenes: weakref.WeakKeyDictionary[Scene, int] = weakref.WeakKeyDictionary()
-    count = 0
-    for item in items:
-        if isinstance(item, Skipped):
-            insert("skipped", *map(_text, item))
-            continue
-        if (scene := item.scene) not in scenes:
-            blobs = _sealed(scene.road, scene.traffic)
-            scenes[scene] = insert("scenes", None, _text(scene.recording), *scene.origin.tolist(), *blobs)
-        lines = item.on_route + item.off_route
-        blobs = _sealed(item.log, item.span, [len(line) for line in lines], np.concat(lines))
-        start = _text(item.name), item.sdc_user, *item.size, item.first_step, item.time_limit
-        insert("scenarios", count, scenes[scene], *start, *blobs)
-        insert("summaries", count, *summarise(item))
-        count += 1
-    insert("pack", uuid.uuid4().hex, count)
-    return count
+        return _Pack(file, expected_id)
+    except Unusable as error:
+        raise ValueError(f"{file}: {error}") from None

@@ -1,20 +1,23 @@
 """Converting many sources into one pack, on all cores."""
 
 import collections
+import contextlib
+import functools
 import itertools
-import multiprocessing
 import os
-import signal
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from routegym import checks
 from routegym.scenarios import pack
-from routegym.scenarios.loading import check_ego, files_in, progress_bar, read_file
+from routegym.scenarios.loading import check_ego, files_in, read_file, without_copies
+from routegym.scenarios.pack_merging import Written
+from routegym.scenarios.pack_output import writing
+from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.scenario import Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
+from routegym.scenarios.workers import map_files
 
 
 class PackReport(NamedTuple):
@@ -25,78 +28,101 @@ class PackReport(NamedTuple):
 
 
 def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", workers: int = 1) -> PackReport:
-    """Write one pack. If anything goes wrong, a pack that is already at `out` stays as it is.
+    """Write one pack. If anything goes wrong, a file that is already at `out` stays as it is.
 
     Args:
         sources: A path or a scenario set, or any iterable of those. Paths are read as by `load`.
-        out: The file to write, by custom named `*.pack`.
+        out: The file to write, by custom named `*.pack`. A pack that is there is replaced, and keeps its
+            scenarios if it is a source or lies in a source folder. Any other file is refused.
         ego: As for `load`.
-        workers: How many processes read files. Above 1, a script needs `if __name__ == "__main__":`.
+        workers: How many processes read files.
     """
     check_ego(ego)
     checks.whole_number("workers", workers, minimum=1)
     target = Path(out).expanduser().resolve()
-    skipped: collections.Counter[str] = collections.Counter()
-    first: list[Skipped] = []
-
-    def items() -> Iterator[Scenario | Skipped]:
-        listed = [sources] if isinstance(sources, str | os.PathLike | ScenarioSet) else sources
-        for item in _items(listed, target, ego, workers):
+    if isinstance(sources, str | os.PathLike | ScenarioSet):
+        sources = [sources]
+    reasons: collections.Counter[str] = collections.Counter()
+    first_skipped = ""
+    with writing(target) as writer, contextlib.closing(_Job(target, ego, workers).items(sources)) as items:
+        for item in items:
+            writer.add(item)
             if isinstance(item, Skipped):
-                skipped[item.reason] += 1
-                first[:] = first or [item]
-            yield item
-
-    if not (packed := pack.write(items(), target)):
-        raise ValueError("nothing to pack" + "".join(f": {source}: {reason}" for source, reason in first))
-    return PackReport(packed, skipped)
+                reasons[item.reason] += 1
+                first_skipped = first_skipped or f": {item.source}: {item.reason}"
+        if not writer.count:
+            raise ValueError(f"nothing to pack{first_skipped}")
+    return PackReport(writer.count, reasons)
 
 
-def _items(sources: Iterable[Any], target: Path, ego: str, workers: int) -> Iterator[Scenario | Skipped]:
-    for is_path, group in itertools.groupby(sources, lambda source: isinstance(source, str | os.PathLike)):
-        if not is_path:
+class _Job:
+    """Goes through the sources of one pack."""
+
+    def __init__(self, target: Path, ego: str, workers: int):
+        self._target = target
+        self._ego = ego
+        self._workers = workers
+        self._has_old_pack = target.exists() and target.stat().st_size > 0
+        self._named: set[Path] = set()
+        self._target_is_in_a_folder = False
+        self._written = Written()
+
+    def items(self, sources: Iterable[Any]) -> Generator[Scenario | Skipped, None, None]:
+        for is_path, group in itertools.groupby(sources, lambda source: isinstance(source, str | os.PathLike)):
+            if is_path:
+                yield from self._from_paths(group)
+                continue
             for scenarios in group:
-                yield from _contents(scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios]))
-            continue
+                yield from self._copied(scenarios if isinstance(scenarios, ScenarioSet) else ScenarioSet([scenarios]))
+        if self._has_old_pack and self._target_is_in_a_folder and self._target not in self._named:
+            yield from self._written.missing_from(pack.open_pack(self._target))
+
+    def _from_paths(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Scenario | Skipped]:
         found: dict[Path, Path] = {}
-        for path in group:
-            # The pack that is being written again is the old result, not a source, unless it is named as one.
-            listed, passed_over = files_in(path, but=target)
-            found |= {file.resolve(): file for file in listed}
-            yield from passed_over
+        for path in paths:
+            files, passed_over = without_copies(self._list(path))
+            found |= {file.resolve(): file for file in files}
+            yield from self._copied(ScenarioSet(skipped=passed_over))
         files = list(found.values())
-        results = progress_bar(_in_order(files, ego, workers), total=len(files), desc="packing", unit="file")
-        for file, items in zip(files, results, strict=True):
-            yield from _contents(pack.open_pack(file)) if items is None else items
+        with contextlib.closing(map_files(functools.partial(_read, ego=self._ego), files, self._workers)) as results:
+            shown = progress_bar(results, total=len(files), desc="packing", unit="file")
+            for file, items in zip(files, shown, strict=True):
+                if items is None:
+                    yield from self._copied(self._open(file))
+                    continue
+                if self._has_old_pack:
+                    self._written.note_read(file, items)
+                yield from items
 
+    def _list(self, path: str | os.PathLike[str]) -> list[Path]:
+        """The files that a path stands for. In a folder, the old pack is left for the end."""
+        files = files_in(path)
+        if not Path(path).expanduser().is_dir():
+            self._named.add(files[0].resolve())
+            return files
+        others = [file for file in files if file.suffix != pack.SUFFIX or file.resolve() != self._target]
+        self._target_is_in_a_folder |= len(others) < len(files)
+        return others
 
-def _contents(scenarios: ScenarioSet) -> Iterator[Scenario | Skipped]:
-    return itertools.chain(scenarios, scenarios.skipped)
+    def _open(self, file: Path) -> ScenarioSet:
+        try:
+            return pack.open_pack(file)
+        except Unusable as error:
+            if file.resolve() in self._named:
+                raise ValueError(f"{file}: {error}") from None
+            return ScenarioSet(skipped=[Skipped(str(file), str(error))])
+
+    def _copied(self, scenarios: ScenarioSet) -> Iterator[Scenario | Skipped]:
+        items: Iterable[Scenario | Skipped] = itertools.chain(scenarios, scenarios.skipped)
+        for item in items:
+            if self._has_old_pack:
+                self._written.note_copied(item)
+            yield item
 
 
 def _read(file: Path, ego: str) -> list[Scenario | Skipped] | None:
-    """What a file gives, or `None` for a sound pack, which is copied without holding it in memory."""
+    """What a file gives, or `None` for a pack, which is copied without holding it in memory."""
     try:
-        if not pack.is_pack(file):
-            return list(read_file(file, ego))
-        pack.open_pack(file)
-        return None
+        return None if pack.is_pack(file) else list(read_file(file, ego))
     except Unusable as error:
         return [Skipped(str(file), str(error))]
-
-
-def _in_order(files: list[Path], ego: str, workers: int) -> Iterator[list[Scenario | Skipped] | None]:
-    if workers == 1 or len(files) < 2:
-        yield from (_read(file, ego) for file in files)
-        return
-    # Spawned, because a fork of a process that has run JAX can hang. Ctrl-C is the parent's to handle.
-    context, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-    pool = ProcessPoolExecutor(min(workers, len(files)), context, signal.signal, deaf)
-    try:
-        jobs = (pool.submit(_read, file, ego) for file in files)
-        pending = collections.deque(itertools.islice(jobs, 2 * workers))  # bounded, so that memory stays flat
-        while pending:
-            yield pending.popleft().result()
-            pending.extend(itertools.islice(jobs, 1))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,18 +1,24 @@
 """Sets of scenarios, in memory or in packs."""
 
+import bisect
 import functools
-import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 
 from routegym import checks
-from routegym.scenarios.scenario import Scenario, Skipped
+from routegym.scenarios import places
+from routegym.scenarios.scenario import Scenario, Scene, Skipped
+from routegym.scenarios.shares import nearest_share
 
 
 class Summary(NamedTuple):
-    """What is known of each scenario of a set without reading it; each field is (scenarios,)."""
+    """What is known of each scenario of a set without reading it; each field is (scenarios,).
+
+    A field that a pack does not hold is 0, so 0 must be right for the scenarios of packs older than the field.
+    """
 
     recording: np.ndarray  # a hash of the recording's name
     paths: np.ndarray  # on-route paths
@@ -23,15 +29,30 @@ class Summary(NamedTuple):
     kerbs: np.ndarray  # pieces of kerb
     goal_edges: np.ndarray  # edges of the goal region
     heights: np.ndarray  # 1 if the scene has heights
+    generated: np.ndarray  # 1 if it is known to be generated, so that a split need not read its road
 
 
 def summarise(scenario: Scenario) -> tuple[int, ...]:
     """One scenario's entry in a `Summary`."""
     scene = scenario.scene
-    name = int.from_bytes(hashlib.blake2b(scene.recording.encode(errors="replace"), digest_size=7).digest())
-    road = int(np.hypot(*(scene.road[:, 3:5] - scene.road[:, :2]).T).sum())
-    sizes = len(scenario.on_route), scene.crowd, len(scene.traffic), road, sum(map(len, scenario.on_route))
-    return (name, *sizes, len(scene.kerbs), len(scenario.goal_region), int(len(scene.road_z) > 0))
+    entry = {
+        "recording": places.name_hash(scene.recording),
+        "paths": len(scenario.on_route),
+        "crowd": scene.crowd,
+        "traffic": len(scene.traffic),
+        "road": lane_metres(scene),
+        "route": sum(map(len, scenario.on_route)),
+        "kerbs": len(scene.kerbs),
+        "goal_edges": len(scenario.goal_region),
+        "heights": int(len(scene.road_z) > 0),
+        "generated": int(places.is_generated(scene)),
+    }
+    return tuple(entry[name] for name in Summary._fields)
+
+
+def lane_metres(scene: Scene) -> int:
+    """The length of all of a scene's lanes."""
+    return int(np.hypot(*(scene.road[:, 3:5] - scene.road[:, :2]).T).sum())
 
 
 class Store(Protocol):
@@ -112,11 +133,12 @@ class ScenarioSet(Sequence[Scenario]):
         row = self._rows[index]
         if row.ndim:
             return self.over(self._stores, row, [])
-        for store in self._stores:
-            if row < len(store):
-                break
-            row -= len(store)
-        return store[int(row)]
+        store = bisect.bisect_right(self._first_rows, int(row)) - 1
+        return self._stores[store][int(row) - self._first_rows[store]]
+
+    @functools.cached_property
+    def _first_rows(self) -> list[int]:
+        return list(itertools.accumulate(map(len, self._stores), initial=0))
 
     @functools.cached_property
     def skipped(self) -> list[Skipped]:
@@ -135,15 +157,22 @@ class ScenarioSet(Sequence[Scenario]):
         return Summary(*np.concat([store.summaries() for store in self._stores])[self._rows].T)
 
     def split(self, test_share: float = 0.2, seed: int = 0) -> tuple["ScenarioSet", "ScenarioSet"]:
-        """A training set and a test set of about `test_share`. Each recording stays on one side."""
+        """A training set and a test set, as near to `test_share` as keeping each place on one side allows.
+
+        Scenarios are of one place if they share a recording, a named town or site, or a stretch of road.
+        """
         if not 0 < checks.non_negative("test_share", test_share) < 1:
             raise ValueError(f"test_share must be between 0 and 1, not {test_share}")
-        _, recording, sizes = np.unique(self.summary().recording, return_inverse=True, return_counts=True)
+        rng = np.random.default_rng(checks.whole_number("seed", seed))
+        place = places.survey(self).place
+        sizes = np.bincount(place)
         if len(sizes) < 2:
-            raise ValueError(f"a split needs scenarios of at least 2 recordings, and this set has {len(sizes)}")
-        order = np.random.default_rng(checks.whole_number("seed", seed)).permutation(len(sizes))
-        cut = abs(np.cumsum(sizes[order])[:-1] - test_share * len(self)).argmin() + 1
-        test = np.isin(recording, order[:cut])
+            raise ValueError(
+                f"a split needs scenarios of at least 2 places, and this set has {len(sizes)}: "
+                "scenarios of one recording, town or road stay on one side"
+            )
+        order = rng.permutation(len(sizes))
+        test = np.isin(place, order[nearest_share(sizes[order], test_share)])
         return self[~test], self[test]
 
     def shard(self, index: int, count: int) -> "ScenarioSet":

@@ -93,7 +93,7 @@ def test_a_newer_cut_off_or_damaged_pack_is_named(tmp_path):
         file.write_bytes(content)
         with pytest.raises(ValueError, match=f"a.pack: .*{cause}"):
             load(file)
-    for change, cause in (("PRAGMA user_version = 2", "newer"), ("UPDATE scenes SET road = zeroblob(24)", "damaged")):
+    for change, cause in (("PRAGMA user_version = 3", "newer"), ("UPDATE scenes SET road = zeroblob(24)", "damaged")):
         shutil.copyfile(STORED, file)
         with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as db:
             db.execute(change)
