@@ -1,5 +1,6 @@
 """Opening packs: scenarios in one SQLite file, read one at a time. docs/packs.md describes them."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -26,10 +27,16 @@ _T = TypeVar("_T")
 
 def is_pack(file: Path) -> bool:
     """Whether a file is named as a pack, or begins as one."""
+    return _beginning(file)[68:] == b"RGYM" or file.suffix == SUFFIX
+
+
+def _beginning(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
-            return file.suffix == SUFFIX or stream.read(72)[68:] == b"RGYM"
+            return stream.read(72)
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise  # no fault of the file's, so no reason to skip it
         raise Unusable(f"cannot be read: {error.strerror}") from None
 
 
@@ -39,18 +46,24 @@ def open_pack(file: Path) -> ScenarioSet:
     return ScenarioSet.over([store], np.arange(len(store)), [store.skipped])
 
 
-class _Connection(sqlite3.Connection):
+class _OpenFile:
+    """A connection to a pack. It closes as soon as it is dropped, which SQLite's own does not."""
+
+    def __init__(self, db: sqlite3.Connection):
+        self.db = db
+
     def __del__(self) -> None:
-        self.close()
+        self.db.close()
 
 
-def _connect(file: Path) -> tuple[sqlite3.Connection, _Reader]:
+def _connect(file: Path) -> tuple[_OpenFile, _Reader]:
     try:
-        db = sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True, check_same_thread=False, factory=_Connection)
+        db = sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True, check_same_thread=False)
     except sqlite3.Error as error:
+        _beginning(file)  # raises the cause, which SQLite does not give
         raise Unusable(f"cannot be read: {error}") from None
     try:
-        return db, _reader(db, file)
+        return _OpenFile(db), _reader(db, file)
     except (*_DAMAGE, OSError) as error:
         db.close()
         reason = str(error) if isinstance(error, Unusable) else f"not a pack, or a damaged or cut-off one: {error}"
@@ -75,23 +88,23 @@ def _reader(db: sqlite3.Connection, file: Path) -> _Reader:
 
 
 class _OpenFiles:
-    """The connections of the packs that were read last. Hold `lock` while using one."""
+    """The files of the packs that were read last. Hold `lock` while using one."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
         self.lock = threading.RLock()
-        self._connections: weakref.WeakKeyDictionary[_Pack, sqlite3.Connection] = weakref.WeakKeyDictionary()
+        self._files: weakref.WeakKeyDictionary[_Pack, _OpenFile] = weakref.WeakKeyDictionary()
 
-    def take(self, pack: "_Pack") -> sqlite3.Connection | None:
-        return self._connections.pop(pack, None)
+    def take(self, pack: "_Pack") -> _OpenFile | None:
+        return self._files.pop(pack, None)
 
-    def keep(self, pack: "_Pack", db: sqlite3.Connection) -> None:
-        self._connections[pack] = db
-        if len(self._connections) > MAX_OPEN_FILES:
-            longest_unused = next(iter(self._connections))
-            self._connections.pop(longest_unused).close()
+    def keep(self, pack: "_Pack", file: _OpenFile) -> None:
+        self._files[pack] = file
+        if len(self._files) > MAX_OPEN_FILES:
+            longest_unused = next(iter(self._files))
+            del self._files[longest_unused]
 
 
 _open_files = _OpenFiles()
@@ -106,11 +119,11 @@ class _Pack:
 
     def __init__(self, file: Path, expected_id: str | None = None):
         self._file = file.resolve()
-        db, self._reader = _connect(self._file)
+        opened, self._reader = _connect(self._file)
         if expected_id not in (None, self._reader.id):
             raise Unusable(_REPLACED)
         with _open_files.lock:
-            _open_files.keep(self, db)
+            _open_files.keep(self, opened)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._file, self._reader.id)
@@ -130,24 +143,23 @@ class _Pack:
     def _read(self, read: Callable[[sqlite3.Connection], _T]) -> _T:
         """What `read` gives, if that is sound and from the pack that was opened."""
         with _open_files.lock:
-            db = _open_files.take(self) or self._reconnect()
+            opened = _open_files.take(self) or self._reconnect()
             try:
-                result = read(db)
+                result = read(opened.db)
             except _DAMAGE as error:
-                db.close()
-                self._reconnect().close()  # raises if another file, or part of one, is there now
+                self._reconnect()  # raises if another file, or part of one, is there now
                 raise ValueError(f"{self._file}: the pack is damaged: {error}") from None
-            _open_files.keep(self, db)
+            _open_files.keep(self, opened)
             return result
 
-    def _reconnect(self) -> sqlite3.Connection:
+    def _reconnect(self) -> _OpenFile:
         try:
-            db, reader = _connect(self._file)
+            opened, reader = _connect(self._file)
         except Unusable as error:
             raise ValueError(f"{self._file}: the pack has changed since it was opened: {error}") from None
         if reader.id != self._reader.id:
             raise ValueError(f"{self._file}: {_REPLACED}")
-        return db
+        return opened
 
 
 def _unpickled(file: Path, expected_id: str) -> _Pack:

@@ -1,9 +1,11 @@
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import ROOT, python
+import safetensors.numpy
+from helpers import ROOT, commonroad_xml, python
 
 from routegym.scenarios import generate, write_pack
 
@@ -40,3 +42,32 @@ def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, mixed_in):
     write_pack([generated, generate(3, seed=99)], tmp_path / "b.pack")
     again = python(PPO, "--json", "--load", "runs/ppo/policy.safetensors", "--scenarios", "b.pack", cwd=tmp_path)
     assert json.loads(again)["episodes"] == 7 + 3
+
+
+def test_a_loaded_policy_is_tested_only_on_places_that_it_was_not_trained_on(tmp_path):
+    def write(folder, name, road, cars):
+        text = commonroad_xml(cars).replace("ZAM_Straße-1", name)
+        text = re.sub("<y>(.*?)</y>", lambda y: f"<y>{float(y[1]) + 100 * road}</y>", text)
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / f"{name}.xml").write_text(text, "utf-8")
+
+    def episodes(*options):
+        return json.loads(python(PPO, "--json", *options, cwd=tmp_path))["episodes"]
+
+    write("first", "DEU_Trained-1", road=0, cars=4)
+    write("first", "DEU_Held-1", road=1, cars=1)
+    options = "--scenarios first --generated 0 --steps 2048 --envs 32 --minibatch 256"
+    assert episodes(*options.split()) == 1
+
+    write("later", "DEU_Held-1", road=1, cars=1)
+    write("later", "DEU_Trained-2", road=2, cars=2)
+    write("later", "DEU_Renamed-1", road=0, cars=4)
+    policy = tmp_path / "runs" / "ppo" / "policy.safetensors"
+    assert episodes("--load", policy, "--scenarios", "later") == 1
+
+    # Policies of release 0.1 name only their recordings, whose roads are found among the scenarios.
+    saved = safetensors.numpy.load_file(policy)
+    del saved["trained_in_towns"], saved["trained_at_landmarks"]
+    safetensors.numpy.save_file(saved, policy)
+    write("later", "DEU_Trained-1", road=0, cars=4)
+    assert episodes("--load", policy, "--scenarios", "later") == 1
