@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import gymnasium as gym
+import numpy as np
 from timing import DATA, peak_mb, python, rate, side_by_side, spread, stepping, table
 
 from routegym.scenarios import generate, load, write_pack
@@ -37,8 +38,11 @@ def write(count, pack):
 
 def use(pack):
     opening = seconds(lambda: load(pack)[-1])
+    scenarios = load(pack)
+    sample = scenarios[np.random.default_rng(0).integers(len(scenarios), size=1000)]
+    reading = min(seconds(lambda: [scenario.name for scenario in sample]) for _ in range(5)) / len(sample)
     rate(stepping(gym.make_vec("routegym/RouteDrive-v0", 1024, scenarios=pack)), 10)
-    print(f"{1000 * opening:.1f} {peak_mb():.0f}")
+    print(f"{1000 * opening:.1f} {1e6 * reading:.0f} {peak_mb():.0f}")
 
 
 def main(folder):
@@ -64,8 +68,8 @@ def main(folder):
     works = {pack: stepping(gym.make_vec("routegym/RouteDrive-v0", 1024, scenarios=pack)) for pack in packs}
     samples = list(side_by_side({pack: functools.partial(rate, work, 7) for pack, work in works.items()}, 3).values())
     rows = [[*row, spread(s), f"{median(s) / median(samples[0]):.0%}"] for row, s in zip(rows, samples, strict=True)]
-    header = ["scenarios", "s to write", "peak MB", "MB on disk", "ms to open", "peak MB, stepping", "steps/s"]
-    table([*header, "of the smallest"], rows)
+    header = ["scenarios", "s to write", "peak MB", "MB on disk", "ms to open", "µs to read one"]
+    table([*header, "peak MB, stepping", "steps/s", "of the smallest"], rows)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ import routegym
 from routegym.envs import Pool, View
 from routegym.geometry import project
 from routegym.scenarios import generate, load
-from routegym.scenarios.places import Footprint, survey, unseen
+from routegym.scenarios.places import Footprint, footprint, unseen
 from routegym.wrappers.observation import LOOKAHEAD_M
 
 STARTED = time.monotonic()
@@ -276,7 +276,7 @@ def train(args, agent, stages, test):
                     success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
                     bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
-    return agent, curve, survey(trained_on).footprint
+    return agent, curve, footprint(trained_on)
 
 
 def named_weights(agent):
@@ -301,12 +301,12 @@ def loaded(agent, path):
 
 
 def save(agent, curve, trained_on, out):
-    footprint = {
+    places = {
         "trained_on": trained_on.recordings,
         "trained_in_towns": trained_on.towns,
         "trained_at_landmarks": trained_on.landmarks,
     }
-    (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | footprint))
+    (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | places))
     (out / "curve.json").write_text(json.dumps(curve))
     axes = Figure(layout="constrained").subplots()
     axes.plot([point["steps"] / 1e6 for point in curve], [point["success_rate"] for point in curve], ".-")

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import heapq
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _GENERATED = re.compile(rf"({'|'.join(LAYOUTS)})-\d+-\d+")  # layout, seed and index
 _COMMONROAD_MAP = re.compile(r"(?:C-)?([A-Z]{3})[_-]([^_-]+)-\d+")  # country, town and number
 _MAP_NUMBERS = range(1000)
+_SCENES_AT_ONCE = 10_000  # whose landmarks are held before repeats are dropped
 
 
 class Footprint(NamedTuple):
@@ -28,13 +30,6 @@ class Footprint(NamedTuple):
     recordings: np.ndarray
     towns: np.ndarray
     landmarks: np.ndarray
-
-
-class Survey(NamedTuple):
-    """The places of a set."""
-
-    place: np.ndarray  # (scenarios,): places are numbered from 0, whatever the order of the set
-    footprint: Footprint
 
 
 def name_hash(name: str) -> int:
@@ -47,19 +42,35 @@ def is_generated(scene: Scene) -> bool:
     return not scene.place and _GENERATED.fullmatch(scene.recording) is not None
 
 
-def survey(scenarios: "ScenarioSet") -> Survey:
-    """Group a set's scenarios into places."""
+def places_of(scenarios: "ScenarioSet") -> np.ndarray:
+    """Each scenario's place, numbered from 0."""
     summary = scenarios.summary()
     recordings, recording = np.unique(summary.recording, return_inverse=True)
-    places = _Places()
-    for index, scene in _mapped_scenes(scenarios, summary.generated):
-        places.add(int(recording[index]), scene)
+    west_edges = {index: _x_range(scene)[0] for index, scene in _mapped_scenes(scenarios, summary.generated)}
+    sweep = _Sweep()
+    for index in progress_bar(sorted(west_edges, key=west_edges.__getitem__), desc="comparing roads", unit="scene"):
+        sweep.add(int(recording[index]), scenarios[index].scene)
     first_of_place = np.arange(len(recordings))
-    for members in places.recordings.subsets():
+    for members in sweep.places.subsets():
         first_of_place[list(members)] = min(members)
-    _, place = np.unique(first_of_place[recording], return_inverse=True)
-    towns = np.sort(np.fromiter(places.recording_in, np.int64))
-    return Survey(place, Footprint(recordings, towns, np.sort(np.fromiter(places.recordings_at, np.int64))))
+    return np.unique(first_of_place[recording], return_inverse=True)[1]
+
+
+def footprint(scenarios: "ScenarioSet") -> Footprint:
+    """The recordings, towns and roads of a set."""
+    summary = scenarios.summary()
+    towns: set[str] = set()
+    marks = [np.empty(0, np.int64)]
+    for _, scene in _mapped_scenes(scenarios, summary.generated):
+        towns |= _towns(scene)
+        marks.append(landmarks(scene))
+        if len(marks) > _SCENES_AT_ONCE:
+            marks = [np.unique(np.concat(marks))]
+    return Footprint(
+        recordings=np.unique(summary.recording),
+        towns=np.array(sorted(map(name_hash, towns)), np.int64),
+        landmarks=np.unique(np.concat(marks)),
+    )
 
 
 def unseen(scenarios: "ScenarioSet", seen: Footprint) -> "ScenarioSet":
@@ -76,7 +87,7 @@ def unseen(scenarios: "ScenarioSet", seen: Footprint) -> "ScenarioSet":
                 town_is_known[town] = name_hash(town) in seen.towns or not recordings.isdisjoint(maps)
             known[index] |= town_is_known[town]
         known[index] |= _count_in(landmarks(scene), seen.landmarks) >= SAME_ROAD
-    place = survey(scenarios).place
+    place = places_of(scenarios)
     return scenarios[~np.isin(place, place[known])]
 
 
@@ -87,7 +98,7 @@ def _count_in(values: np.ndarray, ordered: np.ndarray) -> int:
 def _mapped_scenes(scenarios: "ScenarioSet", generated: np.ndarray) -> Iterator[tuple[int, Scene]]:
     """The scenes that are not generated, each with the first of a run of scenarios that share it."""
     previous = None
-    for index in progress_bar(np.flatnonzero(generated == 0), desc="finding places", unit="scenario"):
+    for index in progress_bar(np.flatnonzero(generated == 0), desc="reading roads", unit="scenario"):
         scene = scenarios[int(index)].scene
         if scene is not previous and not is_generated(scene):
             yield int(index), scene
@@ -102,32 +113,54 @@ def _towns(scene: Scene) -> set[str]:
     return towns
 
 
-class _Places:
-    """Recordings, known by number, joined into places as their scenes are added."""
+def _x_range(scene: Scene) -> tuple[float, float]:
+    """The west and east edges of a scene's road, with a metre to spare."""
+    x = scene.road.reshape(-1, 3)[:, 0] + scene.origin[0]
+    return x.min(initial=np.inf) - 1, x.max(initial=-np.inf) + 1
+
+
+class _Sweep:
+    """Joins recordings, known by number, into places.
+
+    Scenes are added from west to east, so that only the landmarks of one strip of the map are held.
+    """
 
     def __init__(self) -> None:
-        self.recordings = DisjointSet()
-        self.recording_in: dict[int, int] = {}  # for each town's hash
-        self.recordings_at: dict[int, frozenset[int]] = {}  # for each landmark, one of each place that has it
+        self.places = DisjointSet()
+        self._recording_in: dict[str, int] = {}  # for each town
+        self._recordings_at: dict[int, frozenset[int]] = {}  # for each landmark, one of each place that has it
+        self._held: list[tuple[float, list[int]]] = []  # a heap of scenes' east edges and the landmarks they brought
 
     def add(self, recording: int, scene: Scene) -> None:
-        self.recordings.add(recording)
+        self.places.add(recording)
         for town in _towns(scene):
-            self.recordings.merge(recording, self.recording_in.setdefault(name_hash(town), recording))
+            self.places.merge(recording, self._recording_in.setdefault(town, recording))
 
+        west, east = _x_range(scene)
+        self._forget_west_of(west)
         marks = landmarks(scene).tolist()
-        owners = [self.recordings_at.get(mark, frozenset()) for mark in marks]
+        heapq.heappush(self._held, (east, [mark for mark in marks if mark not in self._recordings_at]))
+
+        nobody: frozenset[int] = frozenset()
+        owners = [self._recordings_at.get(mark, nobody) for mark in marks]
         counts = collections.Counter(owners)
         shared: collections.Counter[int] = collections.Counter()
         for recordings, count in counts.items():
             shared.update(dict.fromkeys(self._places_of(recordings), count))
         for place, count in shared.items():
             if count >= SAME_ROAD:
-                self.recordings.merge(recording, place)
+                self.places.merge(recording, place)
 
         with_this = {recordings: self._places_of(recordings | {recording}) for recordings in counts}
-        self.recordings_at.update(zip(marks, map(with_this.__getitem__, owners), strict=True))
+        for mark, recordings in zip(marks, owners, strict=True):
+            self._recordings_at[mark] = with_this[recordings]
+
+    def _forget_west_of(self, x: float) -> None:
+        while self._held and self._held[0][0] < x:
+            _, marks = heapq.heappop(self._held)
+            for mark in marks:
+                del self._recordings_at[mark]
 
     def _places_of(self, recordings: frozenset[int]) -> frozenset[int]:
         """The recordings that stand for the places of these."""
-        return frozenset(self.recordings[recording] for recording in recordings)
+        return frozenset(self.places[recording] for recording in recordings)

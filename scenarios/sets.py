@@ -164,7 +164,7 @@ class ScenarioSet(Sequence[Scenario]):
         if not 0 < checks.non_negative("test_share", test_share) < 1:
             raise ValueError(f"test_share must be between 0 and 1, not {test_share}")
         rng = np.random.default_rng(checks.whole_number("seed", seed))
-        place = places.survey(self).place
+        place = places.places_of(self)
         sizes = np.bincount(place)
         if len(sizes) < 2:
             raise ValueError(

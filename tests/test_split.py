@@ -9,7 +9,7 @@ from helpers import along, car, lane, scene
 from scipy.spatial import cKDTree
 
 from routegym.scenarios import ScenarioSet, load, write_pack
-from routegym.scenarios.places import Footprint, survey, unseen
+from routegym.scenarios.places import Footprint, footprint, unseen
 from routegym.scenarios.shares import nearest_share
 
 
@@ -94,7 +94,7 @@ def test_the_share_is_as_near_as_any_choice_of_places_allows():
 
 
 def test_what_was_trained_on_is_known_without_the_training_set():
-    seen = survey(ScenarioSet([drive("DEU_Flensburg-10", east(0)), drive("a", winding(0, 300, 1), "austin")])).footprint
+    seen = footprint(ScenarioSet([drive("DEU_Flensburg-10", east(0)), drive("a", winding(0, 300, 1), "austin")]))
     scenarios = ScenarioSet(
         [
             drive("DEU_Flensburg-97", east(100)),
