@@ -1,6 +1,5 @@
 """What the single and the vector envs share: their arguments, and which scenario each episode gets."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ def check_options(options: dict[str, Any] | None) -> None:
 
 def _reward_config(settings: dict[str, Any], paid: bool) -> RewardConfig | None:
     """The config for an env's remaining keywords."""
-    names = [field.name for field in dataclasses.fields(RewardConfig)]
+    names = RewardConfig._fields
     for name in settings:
         if name == "ego":
             advice = "it is an argument of load, so pass scenarios=routegym.scenarios.load(path, ego=...)"

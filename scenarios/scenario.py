@@ -40,7 +40,7 @@ def _no_rows(*columns: int) -> Callable[[], np.ndarray]:
 class Scene:
     """A road and its traffic, shared by the scenarios made from it. Coordinates are relative to `origin`."""
 
-    recording: str  # scenes of one recording stay on one side of a split
+    recording: str  # scenes of one recording, or of one place, stay on one side of a split
     origin: np.ndarray  # (2,) float64, in map coordinates
     road: np.ndarray  # (pieces, 6): x, y and half-width at both ends of each piece of road
     traffic: np.ndarray  # (rows, 9): one row for each road user at each step, in order of step
