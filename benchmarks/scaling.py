@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from timing import peak_mb, python, rate, side_by_side, spread, stepping, table
 
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording, Track
 

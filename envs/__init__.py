@@ -3,8 +3,8 @@
 from routegym.envs.drive import DriveEnv, RouteDriveEnv
 from routegym.envs.drivers import follow
 from routegym.envs.evaluation import Episode, Evaluation, Rate, evaluate
-from routegym.envs.observation import View
-from routegym.envs.pool import Pool
+from routegym.envs.observations import View
+from routegym.envs.engine.pool import Pool
 from routegym.envs.simulator import EnvState, Simulator, TimeStep
 from routegym.envs.vector import DriveVectorEnv, RouteDriveVectorEnv
 

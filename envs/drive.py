@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from routegym.envs import drawing
-from routegym.envs.batch import OUTCOME, PLACE, PUBLIC, REWARD, TERMS, TIMESTEP, state_in, trace_step
+from routegym.envs.engine.batch import OUTCOME, PLACE, PUBLIC, REWARD, TERMS, TIMESTEP, state_in, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.envs.time_limit import limit_of_make

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from routegym.envs.observation import View
-from routegym.envs.vehicle import MAX_ACCELERATION_M_S2, REAR_AXLE_M, full_steering
+from routegym.envs.observations import View
+from routegym.envs.dynamics import MAX_ACCELERATION_M_S2, REAR_AXLE_M, full_steering
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.wrappers.observation import LOOKAHEAD_M
 

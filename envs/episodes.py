@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.envs.batch import CONTACT, OFF_ROUTE, OUTCOME, PLACE, PROGRESS, PUBLIC, TERMS, TIMESTEP, Batch
+from routegym.envs.engine.batch import CONTACT, OFF_ROUTE, OUTCOME, PLACE, PROGRESS, PUBLIC, TERMS, TIMESTEP, Batch
 from routegym.envs.inputs import scenario_set
-from routegym.envs.observation import OBSERVATION_SIZE
-from routegym.envs.pool import Pool
+from routegym.envs.observations import OBSERVATION_SIZE
+from routegym.envs.engine.pool import Pool
 from routegym.envs.time_limit import NO_LIMIT
 from routegym.reward import Outcome, RewardConfig, endings, reward_info
 from routegym.wrappers.observation import BOUND

@@ -10,13 +10,13 @@ import numpy as np
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import CONTACT, OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
+from routegym.envs.engine.batch import CONTACT, OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
 from routegym.envs.drivers import follow
 from routegym.envs.inputs import checked_actions, scenario_set
-from routegym.envs.pool import Pool
+from routegym.envs.engine.pool import Pool
 from routegym.reward import Outcome, RewardConfig
 from routegym.scenarios import Scenario
-from routegym.scenarios.build import MAX_LOG_SPEED_M_S
+from routegym.scenarios.builder import MAX_LOG_SPEED_M_S
 from routegym.scenarios.loading import progress_bar
 from routegym.scenarios.scenario import STEP_S
 from routegym.wrappers.trace import Trace

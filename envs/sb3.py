@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import checks
-from routegym.envs.batch import OUTCOME, REWARD, TIMESTEP
+from routegym.envs.engine.batch import OUTCOME, REWARD, TIMESTEP
 from routegym.envs.episodes import METADATA, check_options
 from routegym.envs.sub_env import SubEnv
 from routegym.envs.vector import RouteDriveVectorEnv

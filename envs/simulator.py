@@ -13,14 +13,14 @@ import numpy as np
 from routegym import reward
 from routegym.arrays import Array
 from routegym.envs import compiled
-from routegym.envs.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
-from routegym.envs.contact import Trail, judge
+from routegym.envs.engine.bank import NEIGHBOURS, Bank, Layout, build_part, check_goals
+from routegym.envs.collisions import Trail, judge
 from routegym.envs.inputs import checked_actions, scenario_set
-from routegym.envs.lookup import Lookup
-from routegym.envs.observation import observe
-from routegym.envs.ragged import in_32_bits, select, settled
+from routegym.envs.engine.lookup import Lookup
+from routegym.envs.observations import observe
+from routegym.envs.engine.ragged import in_32_bits, select, settled
 from routegym.envs.traffic import neighbours
-from routegym.envs.vehicle import MAX_SPEED_M_S, Pose, drive
+from routegym.envs.dynamics import MAX_SPEED_M_S, Pose, drive
 from routegym.projection import MAX_DISTANCE_M
 from routegym.reward import RewardConfig, RewardTerms, endings
 from routegym.reward.payment import Events, Progress, env_outcome

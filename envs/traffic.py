@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from routegym.arrays import Array
-from routegym.envs.bank import NEIGHBOURS, Traffic
-from routegym.envs.lookup import Lookup
-from routegym.envs.ragged import Runs, ranked, row_min, settled, sweep
+from routegym.envs.engine.bank import NEIGHBOURS, Traffic
+from routegym.envs.engine.lookup import Lookup
+from routegym.envs.engine.ragged import Runs, ranked, row_min, settled, sweep
 from routegym.geometry import boxes_overlap, to_frame
 from routegym.scenarios.scenario import LEVEL_M, MAX_CROWD, STEP_S
 

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TERMS, TIMESTEP, Batch, trace_step
+from routegym.envs.engine.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TERMS, TIMESTEP, Batch, trace_step
 from routegym.envs.episodes import METADATA, Episodes, spaces
 from routegym.envs.inputs import checked_actions
 from routegym.envs.sub_env import SubEnv

@@ -7,7 +7,7 @@ from scipy.spatial import cKDTree
 
 from routegym import checks
 from routegym.geometry import boxes_overlap, norm, to_frame
-from routegym.scenarios.build import scenarios_of, time_limit
+from routegym.scenarios.builder import scenarios_of, time_limit
 from routegym.scenarios.layouts import LAYOUTS, Layout
 from routegym.scenarios.loading import progress_bar
 from routegym.scenarios.motion import Drive

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from routegym.scenarios import pack
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Skipped, Unusable

@@ -8,8 +8,8 @@ import numpy as np
 
 import routegym
 from routegym.envs import Simulator
-from routegym.envs.vehicle import Pose
-from routegym.scenarios.build import scenarios_of
+from routegym.envs.dynamics import Pose
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.recording import Recording, Task
 from routegym.wrappers import Outcome
 

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from routegym.scenarios import ScenarioSet
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording, Track
 from routegym.wrappers import Outcome, RouteReward, Waypoints

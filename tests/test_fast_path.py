@@ -45,8 +45,8 @@ def test_a_step_runs_as_one_kernel(generated, tmp_path, count, crowded):
     [
         ("import jax, sys; jax.devices(); sys.modules['jaxlib.xla_client'] = None", "calling thread"),
         ("import jax, sys; sys.modules['jax.experimental.xla_metadata'] = None", "one kernel"),
-        ("from routegym.envs import cpu; cpu._SMALL_CALL.clear()", "one kernel"),
-        ("from routegym.envs import cpu; cpu._TUNING['xla_option_that_was_removed'] = True", "tuning"),
+        ("from routegym.envs.engine import cpu; cpu._SMALL_CALL.clear()", "one kernel"),
+        ("from routegym.envs.engine import cpu; cpu._TUNING['xla_option_that_was_removed'] = True", "tuning"),
     ],
     ids=["no client", "no metadata", "mark ignored", "option refused"],
 )

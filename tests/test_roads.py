@@ -8,7 +8,7 @@ from helpers import along, car, circle, lane, python, scene
 
 import routegym
 from routegym.geometry import offset
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording
 from routegym.wrappers import Outcome

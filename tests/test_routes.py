@@ -6,7 +6,7 @@ import shapely
 from helpers import along, car, circle, lane, scene
 
 from routegym.geometry import simplify
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording
 

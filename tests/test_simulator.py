@@ -12,9 +12,9 @@ from helpers import along, car, lane, python, scene
 import routegym
 from routegym import Paths, SimulatorState
 from routegym.envs import Simulator, View, follow
-from routegym.envs.vehicle import Pose, drive
+from routegym.envs.dynamics import Pose, drive
 from routegym.metrics import OffRouteMetric
-from routegym.scenarios.build import scenarios_of
+from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.recording import Recording, Task
 from routegym.wrappers import Outcome
 

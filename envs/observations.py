@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from routegym.arrays import Array
-from routegym.envs.bank import NEIGHBOURS
+from routegym.envs.engine.bank import NEIGHBOURS
 from routegym.envs.traffic import Neighbours
 from routegym.wrappers.observation import BOUND, DISTANCE_SCALE_M, POINT_SCALE_M, ROOM_SCALE_M, ROUTE_FEATURES
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routegym.arrays import Array, padded_runs
-from routegym.envs.grid import CELL_M, Grid, build_grid
-from routegym.envs.ragged import laid_out
+from routegym.envs.engine.grid import CELL_M, Grid, build_grid
+from routegym.envs.engine.ragged import laid_out
 from routegym.projection import MAX_DISTANCE_M, reach
 from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario, ScenarioSet

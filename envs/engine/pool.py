@@ -7,7 +7,7 @@ import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.bank import Bank, Layout, aligned, build_part, check_goals
+from routegym.envs.engine.bank import Bank, Layout, aligned, build_part, check_goals
 from routegym.envs.inputs import scenario_set
 from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
 from routegym.reward import RewardConfig

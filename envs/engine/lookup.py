@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from routegym.arrays import Array, least, pick
-from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
-from routegym.envs.grid import CELL_M, bucket_of
-from routegym.envs.ragged import Runs, ranked, settled, sweep, take
+from routegym.envs.engine.bank import CHUNK, Bank, Layout, Places, Values
+from routegym.envs.engine.grid import CELL_M, bucket_of
+from routegym.envs.engine.ragged import Runs, ranked, settled, sweep, take
 from routegym.geometry import project, winding
 from routegym.projection import Projection, tie_cost
 from routegym.route import Span

@@ -18,10 +18,10 @@ from jax import lax
 from routegym import checks
 from routegym.arrays import Array
 from routegym.envs import compiled, cpu
-from routegym.envs.observation import OBSERVATION_SIZE
-from routegym.envs.pool import Pool
+from routegym.envs.observations import OBSERVATION_SIZE
+from routegym.envs.engine.pool import Pool
 from routegym.envs.simulator import EnvState, Simulator, to_device
-from routegym.envs.vehicle import Pose, drive
+from routegym.envs.dynamics import Pose, drive
 from routegym.reward.payment import Outcome
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from routegym.arrays import Array
-from routegym.envs.bank import LOOK_BACK_STEPS, NEIGHBOURS, Traffic
-from routegym.envs.lookup import Lookup
-from routegym.envs.ragged import settled, sweep
+from routegym.envs.engine.bank import LOOK_BACK_STEPS, NEIGHBOURS, Traffic
+from routegym.envs.engine.lookup import Lookup
+from routegym.envs.engine.ragged import settled, sweep
 from routegym.envs.traffic import Car, Neighbours
-from routegym.envs.vehicle import Pose
+from routegym.envs.dynamics import Pose
 from routegym.geometry import project, to_frame
 from routegym.scenarios.scenario import STEP_S
 
