@@ -14,9 +14,21 @@ from routegym.route import Route
 from routegym.state import Paths, RoadUsers, SimulatorState
 
 if TYPE_CHECKING:
+    from routegym import envs, metrics, reward, scenarios, wrappers
     from routegym.envs.evaluation import evaluate
 
-__all__ = ["Paths", "RoadUsers", "Route", "SimulatorState", "evaluate"]
+__all__ = [
+    "Paths",
+    "RoadUsers",
+    "Route",
+    "SimulatorState",
+    "envs",
+    "evaluate",
+    "metrics",
+    "reward",
+    "scenarios",
+    "wrappers",
+]
 
 for _name in ("Drive", "RouteDrive"):
     gymnasium.register(
@@ -26,10 +38,14 @@ for _name in ("Drive", "RouteDrive"):
     )
 
 
-def __getattr__(name: str) -> Any:
+def _on_use(name: str) -> Any:
     # Loaded on use, so that a program that only wraps its own env does not import JAX.
     if name == "evaluate":
         return importlib.import_module("routegym.envs.evaluation").evaluate
     if name in ("envs", "metrics", "reward", "scenarios", "wrappers"):
         return importlib.import_module(f"routegym.{name}")
     raise AttributeError(f"module 'routegym' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # a checker that saw this would allow any attribute
+    __getattr__ = _on_use

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from routegym import checks, interrupts
 from routegym.scenarios import generate, load, write_pack
-from routegym.scenarios.loading import EGOS
+from routegym.scenarios.builder import EGOS
 
 _GENERATED = 14  # two of each kind
 _EGO_HELP = "default: each file's own task; recorded: every recorded vehicle that moves 5 m or more"
@@ -28,9 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     rollout.add_argument("path", nargs="?", help="a scenario file, a pack or a folder; generated ones if left out")
     rollout.add_argument(
         "--policy",
-        choices=("follow", "log", "random"),
+        choices=("follow", "expert", "log", "random"),
         default="follow",
-        help="follow (the default) is a scripted driver; log replays the logged drive",
+        help="follow (the default) is a scripted driver; expert steers along the logged drive; log replays it",
     )
     rollout.add_argument("--ego", choices=EGOS, default="default", help=_EGO_HELP)
     rollout.add_argument("--episodes", type=int, metavar="N", help=f"drive the first N (generated: {_GENERATED})")

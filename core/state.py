@@ -65,6 +65,9 @@ class RoadUsers(NamedTuple):
     yaw: Array  # (..., users)
     size: Array  # (..., users, 2): length and width
     valid: Array  # (..., users)
+    velocity: Array | None = None  # (..., users, 2)
+    kind: Array | None = None  # (..., users): a `routegym.scenarios.Kind`
+    id: Array | None = None  # (..., users): the same throughout an episode
 
 
 class SimulatorState(NamedTuple):
@@ -180,7 +183,7 @@ class SimulatorState(NamedTuple):
         return visit(self, _AXES)
 
 
-_AXES = SimulatorState(1, 0, 2, 1, Paths(2, 2, 2, 2, 1, 1), 1, 0, 0, 0, 0, 0, RoadUsers(2, 1, 2, 1), 0)
+_AXES = SimulatorState(1, 0, 2, 1, Paths(2, 2, 2, 2, 1, 1), 1, 0, 0, 0, 0, 0, RoadUsers(2, 1, 2, 1, 2, 1, 1), 0)
 
 
 def _positions(name: str, value: Any, ndim: int) -> Array:

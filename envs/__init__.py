@@ -1,11 +1,15 @@
 """The driving simulator, as pure JAX functions and as Gymnasium environments."""
 
+from routegym.envs import observations
+from routegym.envs.context import NearbyEdges, NearbyUsers, StepContext
 from routegym.envs.drive import DriveEnv, RouteDriveEnv
 from routegym.envs.drivers import follow
+from routegym.envs.dynamics import Pose, bicycle
+from routegym.envs.engine.pool import Pool
 from routegym.envs.evaluation import Episode, Evaluation, Rate, evaluate
 from routegym.envs.observations import View
-from routegym.envs.engine.pool import Pool
-from routegym.envs.simulator import EnvState, Simulator, TimeStep
+from routegym.envs.simulator import Simulator
+from routegym.envs.state import EnvState, TimeStep
 from routegym.envs.vector import DriveVectorEnv, RouteDriveVectorEnv
 
 __all__ = [
@@ -14,13 +18,19 @@ __all__ = [
     "EnvState",
     "Episode",
     "Evaluation",
+    "NearbyEdges",
+    "NearbyUsers",
     "Pool",
+    "Pose",
     "Rate",
     "RouteDriveEnv",
     "RouteDriveVectorEnv",
     "Simulator",
+    "StepContext",
     "TimeStep",
     "View",
+    "bicycle",
     "evaluate",
     "follow",
+    "observations",
 ]

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from routegym.arrays import Array
-from routegym.envs.engine.bank import LOOK_BACK_STEPS, NEIGHBOURS, Traffic
-from routegym.envs.engine.lookup import Lookup
-from routegym.envs.engine.ragged import settled, sweep
-from routegym.envs.traffic import Car, Neighbours
 from routegym.envs.dynamics import Pose
+from routegym.envs.engine.bank import LOOK_BACK_STEPS, NEIGHBOURS, RoadUser
+from routegym.envs.engine.lookup import Body, Lookup
+from routegym.envs.engine.ragged import settled, sweep
+from routegym.envs.traffic import Neighbours, Traffic, seen_from
 from routegym.geometry import project, to_frame
 from routegym.scenarios.scenario import STEP_S
 
@@ -48,8 +48,8 @@ class Contacts(NamedTuple):
 class _Step(NamedTuple):
     """What a judgement looks at."""
 
-    car: Car
-    step: Array  # in the bank
+    body: Body
+    traffic: Traffic
     index: Array  # (envs, NEIGHBOURS): of those who touch the SDC, among the road users of that step; then -1
     judged: Array
     trail: Trail
@@ -59,7 +59,14 @@ class _Step(NamedTuple):
 
 
 def judge(
-    lookup: Lookup, near: Neighbours, judged: Array, trail: Trail, speeds: tuple[Array, Array], timestep: Array
+    lookup: Lookup,
+    traffic: Traffic,
+    body: Body,
+    near: Neighbours,
+    judged: Array,
+    trail: Trail,
+    speeds: tuple[Array, Array],
+    timestep: Array,
 ) -> Contacts:
     """Judge the contacts after a step that took the SDC from one of `speeds` to the other."""
 
@@ -69,7 +76,7 @@ def judge(
         blamed, user = _judge_one(lookup, now, index)
         return collided | blamed, jnp.where(jnp.arange(NEIGHBOURS) == place, user[:, None], judged)
 
-    now = _Step(near.car, near.step, jnp.where(near.touching, near.index, -1), judged, trail, *speeds, timestep)
+    now = _Step(body, traffic, jnp.where(near.touching, near.index, -1), judged, trail, *speeds, timestep)
     nobody = jnp.zeros_like(timestep, bool), jnp.full_like(judged, -1)
     return Contacts(near.touching[:, 0], *sweep(next_contact, nobody, now, near.touching.sum(axis=1)))
 
@@ -80,13 +87,13 @@ def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
     The SDC is excused only if it is appeared on, is hit squarely from behind in a lane that it has not just
     entered, or stands still. The last excuse ends when it moves, so that it cannot drive through what hit it.
     """
-    car = Car(*(field[:, 0] for field in now.car))
-    other = car.sees(Traffic(*lookup.road_user(now.step, jnp.maximum(index, 0))))
+    car, traffic = now.body, now.traffic
+    other = seen_from(car, traffic.moved_on(RoadUser(*lookup.road_users(traffic.step).at(jnp.maximum(index, 0)))))
     user = jnp.where(index >= 0, other.user.astype(jnp.int32), -1)
     new = (index >= 0) & (user[:, None] != now.judged).all(axis=1)
-    appeared = ((other.appears > 0) & (car.overtime == 0)) | (now.timestep == 0)
+    appeared = ((other.appears > 0) & (traffic.overtime == 0)) | (now.timestep == 0)
 
-    speed = jnp.maximum(now.speed_before, now.speed)
+    speed = jnp.maximum(abs(now.speed_before), abs(now.speed))
     standing = (speed < _STANDING_M_S) & (speed * speed <= other.vx**2 + other.vy**2)
 
     front_before = other.x + other.length / 2 - (other.vx - now.speed) * STEP_S
@@ -95,7 +102,7 @@ def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
     sideways = to_frame(other.x, other.y, 1 + other.cos, other.sin)[1] / 2
     squarely = abs(sideways) < (other.width + car.width) / 2 - _GRAZE_M
     rear_ended = new & from_behind & squarely & ~appeared & ~standing
-    rear_ended &= _kept_its_lane(lookup, now.step, jnp.where(rear_ended, index, -1), now.trail)
+    rear_ended &= _kept_its_lane(lookup, traffic.step, jnp.where(rear_ended, index, -1), now.trail)
 
     while_it_stands = new & standing & ~(appeared | from_behind)
     return new & ~(appeared | rear_ended | standing), jnp.where(while_it_stands, -1, user)
@@ -107,8 +114,8 @@ def _kept_its_lane(lookup: Lookup, step: Array, follower: Array, trail: Trail) -
     `follower` is that road user's index among those of `step`, or -1 where the answer is not needed.
     """
 
-    def state_of(step: Array, index: Array) -> Traffic:
-        return Traffic(*(field[:, None] for field in lookup.road_user(step, index)))
+    def state_of(step: Array, index: Array) -> RoadUser:
+        return RoadUser(*(field[:, None] for field in lookup.road_users(step).at(index)))
 
     def look_back(carry: Any, trail: Trail, _: Array) -> Any:
         step, index, squared = carry

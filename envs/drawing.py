@@ -11,8 +11,9 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from routegym.geometry import directions, interpolate, to_frame
 from routegym.reward import Outcome
 from routegym.scenarios import Scenario
+from routegym.scenarios.road import piece_outlines
 from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
-from routegym.wrappers.trace import Trace
+from routegym.wrappers.trace import PROGRESS, TERMS, XY, YAW, Trace
 
 GRASS, ROAD, MARKING, INK = "#e4eadc", "#4d525b", "#868c96", "#1d2127"
 ON_ROUTE, OFF_ROUTE, GOAL, SDC, OTHER, TRACK = "#3ecf8e", "#ff6b6b", "#ffd43b", "#3b9dff", "#e9ecef", "#a5d0ff"
@@ -28,18 +29,17 @@ class Moment(NamedTuple):
 
     timestep: int
     steps: np.ndarray  # rows of `Trace.steps` that end with this one
-    reward: float  # so far
+    reward: float | None  # so far, if the route is rewarded
     outcome: int
     gaps: tuple[int, ...] = ()  # see `Trace.gaps`
 
     @classmethod
     def of(cls, trace: Trace, entries: int | None = None) -> "Moment":
         """The episode after this many of the trace's entries, or after all."""
-        first = (*trace.first_state.xy, trace.first_state.yaw, *[0.0] * 7)
-        steps = np.array([first, *trace.steps[:entries]])
+        steps = trace.table(entries)
         outcome = trace.outcome if len(steps) > len(trace.steps) else Outcome.RUNNING
         gaps = tuple(gap for gap in trace.gaps.tolist() if gap < len(steps))
-        return cls(int(trace.timesteps[len(steps) - 1]), steps, steps[:, 5:].sum(), outcome, gaps)
+        return cls(int(trace.timesteps[len(steps) - 1]), steps, steps[:, TERMS].sum(), outcome, gaps)
 
 
 class _Canvas:
@@ -73,13 +73,13 @@ class _Canvas:
         self.shapes(np.stack(turned, axis=-1) + xy[:, None], colour, INK)
 
     def map(self, scenario: Scenario, detail: bool = True) -> None:
-        a, b = scenario.scene.road[:, None, :3], scenario.scene.road[:, None, 3:]
-        heading = np.arctan2(b[..., 1] - a[..., 1], b[..., 0] - a[..., 0]) + np.linspace(-0.5, 0.5, 7) * np.pi
-        rim = np.stack([np.cos(heading), np.sin(heading)], axis=-1)
-        pieces = np.concat([b[..., :2] + b[..., 2:] * rim, a[..., :2] - a[..., 2:] * rim], axis=1)
+        road = scenario.scene.road
+        pieces = piece_outlines(road, corners=7)
         self.shapes(pieces, ROAD)
         if detail:
-            lanes = pieces[(a != b).any(axis=(1, 2))]  # the rest are discs, which fill the room between road edges
+            lanes = pieces[
+                (road[:, :3] != road[:, 3:]).any(axis=1)
+            ]  # the rest are discs, which fill the room between road edges
             self.shapes(np.concat([lanes[:, [6, 7]], lanes[:, [0, 13]]]), None, MARKING)
             self.shapes(scenario.scene.kerbs.reshape(-1, 2, 2), None, INK)
         for lines, colour in ((scenario.off_route, OFF_ROUTE), (scenario.on_route, ON_ROUTE)):
@@ -93,12 +93,13 @@ class _Canvas:
 
     def episode(self, scenario: Scenario, now: Moment) -> None:
         self.map(scenario)
-        for stretch in np.split(now.steps[:, :2], now.gaps):
+        for stretch in np.split(now.steps[:, XY], now.gaps):
             self.line(stretch, TRACK, 2)
-        for dot in self.pixels(now.steps[list(now.gaps), :2]).tolist():
+        for dot in self.pixels(now.steps[list(now.gaps), XY]).tolist():
             self.pen.circle(dot, _SUPERSAMPLE, TRACK)
-        self.cars(*scenario.others(now.timestep)[:3], OTHER)
-        self.cars(now.steps[-1:, :2], now.steps[-1:, 2], np.array([scenario.size]), SDC)
+        others = scenario.others(now.timestep)
+        self.cars(others.xy, others.yaw, others.size, OTHER)
+        self.cars(now.steps[-1:, XY], now.steps[-1:, YAW], np.array([scenario.size]), SDC)
 
     def finished(self) -> Image.Image:
         return self.image.reduce(_SUPERSAMPLE)
@@ -109,10 +110,10 @@ def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     return ImageFont.load_default(13)
 
 
-def _captioned(image: Image.Image, scenario: Scenario, now: Moment, paid: bool) -> Image.Image:
+def _captioned(image: Image.Image, scenario: Scenario, now: Moment) -> Image.Image:
     pen, (width, height) = ImageDraw.Draw(image), image.size
-    progress, status = now.steps[-1, 3], f"{now.timestep * STEP_S:.1f} s"
-    if paid:
+    progress, status = now.steps[-1, PROGRESS], f"{now.timestep * STEP_S:.1f} s"
+    if now.reward is not None:
         status += f"    progress {progress:.0%}    reward {now.reward:+.2f}"
     if now.outcome:
         status += f"    {Outcome(now.outcome).name.replace('_', ' ')}"
@@ -138,21 +139,21 @@ def _inset(scenario: Scenario) -> _Canvas:
     return canvas
 
 
-def frame(scenario: Scenario, now: Moment, paid: bool = True) -> Image.Image:
+def frame(scenario: Scenario, now: Moment) -> Image.Image:
     """The road around the car, with the whole route in a corner."""
-    canvas, inset = _Canvas(_FRAME_SIZE, now.steps[-1, :2], _PIXELS_PER_M), _inset(scenario)
+    canvas, inset = _Canvas(_FRAME_SIZE, now.steps[-1, XY], _PIXELS_PER_M), _inset(scenario)
     canvas.episode(scenario, now)
     image, small = canvas.finished(), inset.finished()
-    ImageDraw.Draw(small).circle((inset.pixels(now.steps[-1, :2]) / _SUPERSAMPLE).tolist(), 3, SDC, "white")
+    ImageDraw.Draw(small).circle((inset.pixels(now.steps[-1, XY]) / _SUPERSAMPLE).tolist(), 3, SDC, "white")
     image.paste(small, (image.width - _INSET - 6, _BAR + 6))
-    return _captioned(image, scenario, now, paid)
+    return _captioned(image, scenario, now)
 
 
 def overview(scenario: Scenario, now: Moment) -> Image.Image:
     """The whole route and the track driven, with the traffic as it is now."""
-    canvas = _Canvas.around(_OVERVIEW_SIZE, np.concat([scenario.log[:, :2], now.steps[:, :2]]))
+    canvas = _Canvas.around(_OVERVIEW_SIZE, np.concat([scenario.log[:, :2], now.steps[:, XY]]))
     canvas.episode(scenario, now)
-    return _captioned(canvas.finished(), scenario, now, paid=True)
+    return _captioned(canvas.finished(), scenario, now)
 
 
 def _palette() -> Image.Image:

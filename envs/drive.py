@@ -1,15 +1,16 @@
 """The Gymnasium environments, one car at a time."""
 
 import sys
-from typing import Any
+from typing import Any, Unpack
 
 import gymnasium as gym
 import numpy as np
 
 from routegym.envs import drawing
-from routegym.envs.engine.batch import OUTCOME, PLACE, PUBLIC, REWARD, TERMS, TIMESTEP, state_in, trace_step
-from routegym.envs.episodes import METADATA, Episodes, spaces
+from routegym.envs.engine.batch import each, of_env
+from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
+from routegym.envs.settings import EnvSettings, RouteEnvSettings, Scenarios, check_names, config_of
 from routegym.envs.time_limit import limit_of_make
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
@@ -31,7 +32,7 @@ class DriveEnv(gym.Env):
     and the 8 nearest road users. `View.of(observation)` reads them back in metres.
 
     ## Rewards
-    Always 0. `RouteDriveEnv` is the same environment under the route reward.
+    0, plus any `terms`. `RouteDriveEnv` is the same environment under the route reward.
 
     ## Start
     The first logged pose of a random scenario, or of `reset(options={"scenario": i})`.
@@ -42,55 +43,56 @@ class DriveEnv(gym.Env):
     ## Arguments
     - `scenarios`: a scenario set or a path; by default, 126 generated ones.
     - `render_mode`: `"rgb_array"` or `None`.
+    - `observe`, `terms`, `dynamics`: JAX functions that replace the observation, add to the reward, and move the car.
     - `max_episode_steps`: a time limit besides each scenario's own.
     - `pool_size`, `pool_episodes`: how many scenarios of a large pack are held at a time (see `Pool`), and how
       many episodes each gets before they are replaced.
     """
 
     metadata = METADATA
-    _paid = False
 
-    def __init__(self, scenarios: Any = None, render_mode: str | None = None, **settings: Any):
+    def __init__(self, scenarios: Scenarios = None, render_mode: str | None = None, **settings: Unpack[EnvSettings]):
+        check_names(settings, EnvSettings)
         settings.setdefault("max_episode_steps", limit_of_make(sys._getframe(1)))
-        self._episodes = Episodes(1, self._paid, scenarios, render_mode, **settings)
-        self.scenarios, self.render_mode = self._episodes.scenarios, render_mode
-        self.observation_space, self.action_space = spaces()
-        self._first_row: list[float] = []  # rows are this env's column of the batch
-        self._last_row: list[float] = []
-        self._untraced_rows: list[list[float]] = []
-        self._trace: Trace | None = None
+        self._set_up(Episodes(1, scenarios, render_mode, None, settings))
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def _set_up(self, episodes: Episodes) -> None:
+        self._episodes, self.scenarios, self.render_mode = episodes, episodes.scenarios, episodes.render_mode
+        self.observation_space, self.action_space = episodes.spaces()
+        self._first: list[float] = []  # this env's column of the batch, at the episode's first step
+        self._untraced: list[list[float]] = []  # and at its latest steps
+        self._trace: Trace | None = None
+        self._outcome = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._episodes.reset([self.np_random if seed is not None or not self._first_row else None], options)
+        self._episodes.reset([self.np_random if seed is not None or not self._first else None], options)
         batch = self._episodes.batch
-        self._index = int(batch.pool.indices[int(batch.rows[PLACE, 0])])
-        self._first_row = self._last_row = batch.rows[:PUBLIC, 0].tolist()
-        self._untraced_rows, self._trace = [], None
-        observation, *_, info = self._result(batch.observation[0], self._first_row)
+        self._first, self._untraced, self._trace = batch.column(0), [], None
+        self._index = int(batch.pool.indices[int(self._first[batch.at.state.scenario])])
+        observation, *_, info = self._result(batch.observation, self._first)
         return observation, info
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         batch, action = self._episodes.batch, checked_actions(action, (2,))
-        if self._last_row[OUTCOME]:
+        if self._outcome:
             gym.logger.warn(STEPPED_PAST_THE_END)
-            batch.rows[TERMS] = batch.rows[REWARD] = 0
-            return self._result(batch.observation[0].copy(), batch.rows[:PUBLIC, 0].tolist())
+            batch.rows[batch.at.terms] = batch.rows[batch.at.reward] = 0
+            return self._result(each(np.copy, batch.observation), batch.column(0))
         self._episodes.step(action[None])
-        self._last_row = batch.rows[:PUBLIC, 0].tolist()
-        self._untraced_rows.append(self._last_row)
-        if len(self._untraced_rows) >= _UNTRACED_STEPS:
+        column = batch.column(0)
+        self._untraced.append(column)
+        if len(self._untraced) >= _UNTRACED_STEPS:
             self._updated_trace()
-        return self._result(batch.observation[0], self._last_row)
+        return self._result(batch.observation, column)
 
-    def _result(
-        self, observation: np.ndarray, row: list[float]
-    ) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        outcome = int(row[OUTCOME])
-        terminated, truncated = self._episodes.endings(outcome, row[TIMESTEP])
-        return observation, row[REWARD], terminated, truncated, self._episodes.info(row, outcome, self._index)
+    def _result(self, observations: Any, column: list[float]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        episodes = self._episodes
+        at = episodes.batch.at
+        outcome = self._outcome = int(column[at.state.outcome])
+        terminated, truncated = episodes.endings(outcome, column[at.state.timestep])
+        info = episodes.info(column, outcome, self._index)
+        return of_env(observations, 0), column[at.reward], terminated, truncated, info
 
     @property
     def scenario(self) -> Scenario:
@@ -108,18 +110,17 @@ class DriveEnv(gym.Env):
         return self._updated_trace()
 
     def _updated_trace(self) -> Trace:
+        batch = self._episodes.batch
         if self._trace is None:
-            self._trace = Trace(state_in(self.scenario, np.array(self._first_row)))
-        for row in self._untraced_rows:
-            self._trace.add(trace_step(row))
-        self._untraced_rows.clear()
-        self._trace.outcome = int(self._last_row[OUTCOME])
+            self._trace = batch.new_trace(0, self._first)
+        for column in self._untraced:
+            self._trace.add(batch.trace_step(column))
+        self._untraced.clear()
+        self._trace.outcome = self._outcome
         return self._trace
 
     def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        return np.array(drawing.frame(self.scenario, drawing.Moment.of(self.trace), self._paid))
+        return None if self.render_mode is None else self._episodes.frame(0, drawing.Moment.of(self.trace))
 
 
 # skrl recognises an env by its direct bases, so Gymnasium's class is named again.
@@ -129,4 +130,9 @@ class RouteDriveEnv(DriveEnv, gym.Env):
     It takes the fields of `RewardConfig` besides `DriveEnv`'s arguments.
     """
 
-    _paid = True
+    def __init__(
+        self, scenarios: Scenarios = None, render_mode: str | None = None, **settings: Unpack[RouteEnvSettings]
+    ):
+        check_names(settings, RouteEnvSettings)
+        settings.setdefault("max_episode_steps", limit_of_make(sys._getframe(1)))
+        self._set_up(Episodes(1, scenarios, render_mode, config_of(settings), settings))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from routegym.envs.dynamics import action_for, pure_pursuit
 from routegym.envs.observations import View
-from routegym.envs.dynamics import MAX_ACCELERATION_M_S2, REAR_AXLE_M, full_steering
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.wrappers.observation import LOOKAHEAD_M
 
@@ -27,9 +27,7 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
     else:
         acceleration = np.clip(5 * (speed - view.speed), -4, 4)
     x, y, *_ = _on_route(view, np.clip(0.5 * view.speed[..., None] + 1.5, 3.5, 14))
-    curvature = (2 * y / np.maximum(x * x + y * y + 2 * REAR_AXLE_M * x, 1))[..., 0]  # pure pursuit
-    action = acceleration / MAX_ACCELERATION_M_S2, curvature / full_steering(view.speed, acceleration)
-    return np.stack(action, axis=-1).clip(-1, 1).astype(np.float32)
+    return action_for(view.speed, acceleration, pure_pursuit(x, y)[..., 0])
 
 
 def _on_route(view: View, arc: np.ndarray) -> tuple[np.ndarray, ...]:

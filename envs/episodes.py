@@ -1,27 +1,35 @@
 """What the single and the vector envs share: their arguments, and which scenario each episode gets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.envs.engine.batch import CONTACT, OFF_ROUTE, OUTCOME, PLACE, PROGRESS, PUBLIC, TERMS, TIMESTEP, Batch
-from routegym.envs.inputs import scenario_set
-from routegym.envs.observations import OBSERVATION_SIZE
+from routegym.envs import drawing, observations
+from routegym.envs.engine.batch import Batch, each
 from routegym.envs.engine.pool import Pool
+from routegym.envs.inputs import scenario_set
+from routegym.envs.parts import Entry
+from routegym.envs.settings import Scenarios, parts_of
 from routegym.envs.time_limit import NO_LIMIT
-from routegym.reward import Outcome, RewardConfig, endings, reward_info
+from routegym.reward import Outcome, RewardConfig, RewardTerms, endings, reward_info
 from routegym.wrappers.observation import BOUND
 
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}
 _COLLISION, _OFF_ROAD = int(Outcome.COLLISION), int(Outcome.OFF_ROAD)
+_OWN_TERMS = len(RewardTerms._fields)
+_POOL_EPISODES = 128
 
 
-def spaces() -> tuple[gym.spaces.Box, gym.spaces.Box]:
-    """One env's observation and action spaces."""
-    return gym.spaces.Box(-BOUND, BOUND, (OBSERVATION_SIZE,)), gym.spaces.Box(-1, 1, (2,))
+def _box(entry: Entry) -> gym.spaces.Box:
+    """The space of all the values of an array's type."""
+    dtype: Any = entry.dtype
+    if dtype.kind == "b":
+        return gym.spaces.Box(0, 1, entry.shape, dtype)
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return gym.spaces.Box(limits.min, limits.max, entry.shape, dtype)
 
 
 def check_options(options: dict[str, Any] | None) -> None:
@@ -30,48 +38,36 @@ def check_options(options: dict[str, Any] | None) -> None:
         raise ValueError(f"unknown reset option {unknown.pop()!r}; the option is 'scenario'")
 
 
-def _reward_config(settings: dict[str, Any], paid: bool) -> RewardConfig | None:
-    """The config for an env's remaining keywords."""
-    names = RewardConfig._fields
-    for name in settings:
-        if name == "ego":
-            advice = "it is an argument of load, so pass scenarios=routegym.scenarios.load(path, ego=...)"
-        elif name not in names:
-            advice = f"RouteDrive-v0's reward settings are {', '.join(names)}"
-        elif not paid:
-            advice = "Drive-v0 has no reward, and RouteDrive-v0 takes its settings"
-        else:
-            continue
-        # In Python's own words: libraries such as TorchRL look for them, and try again without that keyword.
-        raise TypeError(f"__init__() got an unexpected keyword argument {name!r}: {advice}")
-    return RewardConfig.from_settings(settings) if paid else None
-
-
 class Episodes:
     """Deals scenarios to a batch of envs. JAX is not started until the first reset, so this is safe to fork."""
 
     def __init__(
         self,
         count: int,
-        paid: bool,
-        scenarios: Any = None,
-        render_mode: str | None = None,
-        pool_size: int | None = None,
-        pool_episodes: int = 128,
-        max_episode_steps: int | None = None,
-        **settings: Any,
+        scenarios: Scenarios,
+        render_mode: str | None,
+        config: RewardConfig | None,
+        settings: Mapping[str, Any],
     ):
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}")
-        self.count, self.config = count, _reward_config(settings, paid)
-        self._limit = None
-        if max_episode_steps not in (None, NO_LIMIT):
-            self._limit = checks.whole_number("max_episode_steps", max_episode_steps, minimum=1)
-        self._pool_size = None if pool_size is None else checks.whole_number("pool_size", pool_size, minimum=1)
-        self._pool_episodes = checks.whole_number("pool_episodes", pool_episodes, minimum=1)
+        self.count = count = checks.whole_number("num_envs", count, minimum=1)
+        self.render_mode, self.config, self.parts = render_mode, config, parts_of(settings)
+        limit, size = settings.get("max_episode_steps"), settings.get("pool_size")
+        self._limit = None if limit in (None, NO_LIMIT) else checks.whole_number("max_episode_steps", limit, minimum=1)
+        self._pool_size = None if size is None else checks.whole_number("pool_size", size, minimum=1)
+        self._pool_episodes = checks.whole_number("pool_episodes", settings.get("pool_episodes", _POOL_EPISODES), 1)
         self.scenarios = scenario_set(scenarios)
         self._batch: Batch | None = None
         self._streams, self._dealt = np.zeros(count, np.uint64), 0
+
+    def spaces(self) -> tuple[gym.Space, gym.spaces.Box]:
+        """One env's observation and action spaces."""
+        actions, entries = gym.spaces.Box(-1, 1, (2,)), self.parts.observation
+        if isinstance(entries, dict):
+            return gym.spaces.Dict(each(_box, entries)), actions
+        is_default = self.parts.observe is observations.default
+        return gym.spaces.Box(-BOUND, BOUND, entries.shape) if is_default else _box(entries), actions
 
     @property
     def batch(self) -> Batch:
@@ -88,10 +84,12 @@ class Episodes:
                 self._streams[env] = generator.integers(2**63)
         if envs is not None:
             places = self.draw(envs) if chosen is None else self._resident(chosen[envs])
-            self.batch.observation = self.batch.observation.copy()  # the caller has the old one
+            self.batch.observation = each(np.copy, self.batch.observation)  # the caller has the old one
             self.batch.start(places, envs)
             return
-        batch = self._batch or Batch(Pool.unfilled(self.scenarios, self._pool_size, self.config), self.count)
+        batch = self._batch or Batch(
+            Pool.unfilled(self.scenarios, self._pool_size, self.config, self.parts), self.count
+        )
         if rng[0] is not None:
             batch.pool.restart(int(self._streams[0]))
             self._dealt = 0
@@ -129,7 +127,8 @@ class Episodes:
         pool = batch.pool
         if pool.streams:
             if self._dealt >= self._pool_episodes * pool.count:
-                self._dealt *= not pool.refresh(np.delete(batch.rows[PLACE], envs) if len(batch.rows) else [])
+                running: Any = np.delete(batch.rows[batch.at.state.scenario], envs) if len(batch.rows) else []
+                self._dealt *= not pool.refresh(running)
             self._dealt += len(envs)
             return pool.first + np.arange(self._dealt - len(envs), self._dealt) % pool.count
         # SplitMix64. Each env has its own stream, so that it matches a single env with the same seed.
@@ -143,8 +142,8 @@ class Episodes:
         batch = self.batch
         batch.step(actions)
         if self._limit is not None:
-            late = (batch.rows[TIMESTEP] >= self._limit) & (batch.rows[OUTCOME] == 0)
-            batch.rows[OUTCOME, late] = Outcome.TIME_LIMIT
+            timestep, outcome = batch.rows[batch.at.state.timestep], batch.rows[batch.at.state.outcome]
+            outcome[(timestep >= self._limit) & (outcome == 0)] = Outcome.TIME_LIMIT
 
     def endings(self, outcome: Any, timestep: Any) -> tuple[Any, Any]:
         """`terminated` and `truncated`. As under `TimeLimit`, the last step allowed truncates whatever its outcome."""
@@ -155,15 +154,28 @@ class Episodes:
 
     def infos(self, envs: Sequence[int] | np.ndarray) -> list[dict[str, Any]]:
         """The info of each of these envs, as a single env gives it."""
-        rows = self.batch.rows[:PUBLIC, envs]
-        scenarios = self.batch.pool.indices[rows[PLACE].astype(int)]
+        batch, at = self.batch, self.batch.at.state
+        rows = batch.rows[: batch.reported, envs]
+        scenarios = batch.pool.indices[rows[at.scenario].astype(int)]
         pairs = zip(rows.T.tolist(), scenarios.tolist(), strict=True)
-        return [self.info(row, int(row[OUTCOME]), scenario) for row, scenario in pairs]
+        return [self.info(column, int(column[at.outcome]), scenario) for column, scenario in pairs]
 
     def info(self, rows: Any, outcome: Any, scenario: Any) -> dict[str, Any]:
         """The info of one env or of all, from their rows of the batch."""
-        info = {"scenario": scenario, "collided": outcome == _COLLISION, "off_road": outcome == _OFF_ROAD}
-        info["contact"] = rows[CONTACT] > 0
+        at = self.batch.at
+        terms = rows[at.terms]
+        info = {
+            "scenario": scenario,
+            "collided": outcome == _COLLISION,
+            "off_road": outcome == _OFF_ROAD,
+            "contact": rows[at.contact] > 0,
+        }
         if self.config is not None:
-            info.update(reward_info(rows[PROGRESS], rows[OFF_ROUTE], rows[TERMS], outcome))
+            info.update(reward_info(rows[at.route_progress], rows[at.off_route_distance], terms[:_OWN_TERMS], outcome))
+        if self.parts.terms:
+            info.setdefault("reward_terms", {}).update(zip(self.parts.terms, terms[_OWN_TERMS:], strict=True))
         return info
+
+    def frame(self, env: int, now: drawing.Moment) -> np.ndarray:
+        """A picture of an env. Without the route reward, it shows no progress."""
+        return np.array(drawing.frame(self.batch.scenario(env), now if self.config else now._replace(reward=None)))

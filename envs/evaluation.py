@@ -4,24 +4,23 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
 from routegym import checks
-from routegym.envs import drawing
-from routegym.envs.engine.batch import CONTACT, OUTCOME, PROGRESS, PUBLIC, REWARD, TIMESTEP, Batch, trace_step
+from routegym.envs import drawing, observations
 from routegym.envs.drivers import follow
-from routegym.envs.inputs import checked_actions, scenario_set
+from routegym.envs.engine.batch import Batch
 from routegym.envs.engine.pool import Pool
-from routegym.reward import Outcome, RewardConfig
+from routegym.envs.inputs import checked_actions, scenario_set
+from routegym.envs.settings import Scenarios, SimulatorSettings, check_names, config_of, parts_of
+from routegym.reward import Outcome
 from routegym.scenarios import Scenario
-from routegym.scenarios.builder import MAX_LOG_SPEED_M_S
-from routegym.scenarios.loading import progress_bar
-from routegym.scenarios.scenario import STEP_S
+from routegym.scenarios.progress import progress_bar
 from routegym.wrappers.trace import Trace
 
-POLICIES = ("follow", "log", "random")
+POLICIES = ("follow", "expert", "log", "random")
 _Z = 1.959964  # of a two-sided 95% interval
 
 
@@ -80,38 +79,46 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Callable[[np.ndarray], Any] | str,
-    scenarios: Any = None,
+    policy: Callable[[Any], Any] | Literal["follow", "expert", "log", "random"],
+    scenarios: Scenarios = None,
     *,
     seed: int = 0,
     batch_size: int = 512,
     record: int = 1,
-    **settings: Any,
+    **settings: Unpack[SimulatorSettings],
 ) -> Evaluation:
     """Drive every scenario exactly once.
 
     Args:
-        policy: A function from observations (n, 87) to actions (n, 2), on NumPy or JAX; or `"follow"`, `"random"`
-            or `"log"`, which replays each logged drive. `n` is the same in every call.
+        policy: A function from a batch of `n` observations to actions (n, 2), on NumPy or JAX, with the same `n` in
+            every call. Or `"follow"`, `"random"`, `"expert"`, which drives by `Simulator.expert_action`, or `"log"`,
+            which puts the car on its log.
         scenarios: A scenario set or a path; by default, the environment's generated ones.
         seed: For `"random"`.
         batch_size: How many scenarios are driven at a time.
         record: How many of the first episodes to keep for `Evaluation.save_picture`.
-        settings: The fields of `RewardConfig`.
+        settings: As for `Simulator`.
     """
     if not callable(policy) and policy not in POLICIES:
         raise ValueError(f"policy must be a function or one of {', '.join(POLICIES)}, not {policy!r}")
-    config, rng = RewardConfig.from_settings(settings), np.random.default_rng(checks.whole_number("seed", seed))
+    check_names(settings, SimulatorSettings)
+    config, parts = config_of(settings), parts_of(settings)
+    if policy == "follow" and parts.observe is not observations.default:
+        raise ValueError("the policy 'follow' reads the default observation, so it cannot be given observe")
+    if policy in ("expert", "log"):
+        parts = dataclasses.replace(parts, driver="expert" if policy == "expert" else "log")
+    rng = np.random.default_rng(checks.whole_number("seed", seed))
     checks.whole_number("record", record)
     scenarios = scenario_set(scenarios)
     count = min(checks.whole_number("batch_size", batch_size, minimum=1), len(scenarios))
-    size, replay = None if scenarios.in_memory else count, policy == "log"
-    pool = Pool.unfilled(scenarios, size, config, *[MAX_LOG_SPEED_M_S * STEP_S] * replay)
-    named = {"follow": follow, "random": lambda _: rng.uniform(-1, 1, (count, 2)), "log": None}
-    batch, result = Batch(pool, count, replay), Evaluation([], [])
+    named = {"follow": follow, "random": lambda _: rng.uniform(-1, 1, (count, 2))}
+    act = policy if callable(policy) else named.get(policy, lambda _: np.zeros((count, 2), np.float32))
+
+    pool = Pool.unfilled(scenarios, None if scenarios.in_memory else count, config, parts)
+    batch, result = Batch(pool, count), Evaluation([], [])
     with progress_bar(total=len(scenarios), desc="driving", unit="episode") as bar:
         for places in _batches(pool, count):
-            for finished in _drive(batch, places, policy if callable(policy) else named[policy], result, record):
+            for finished in _drive(batch, places, act, result, record):
                 bar.update(finished)
     return result
 
@@ -129,29 +136,31 @@ def _batches(pool: Pool, count: int) -> Iterator[np.ndarray]:
 def _drive(batch: Batch, places: np.ndarray, policy: Any, result: Evaluation, record: int) -> Iterator[int]:
     """Add an episode to `result` for each of `places`, and yield how many end at each step."""
     batch.start(np.resize(places, batch.count))
-    scenarios = [batch.scenario(env) for env in range(batch.count)]
-    traces = [Trace(batch.state(env)) for env in range(min(record - len(result.recorded), len(places)))]
-    running, total, last = np.arange(batch.count) < len(places), np.zeros(batch.count), batch.rows[:PUBLIC].copy()
-    lengths = np.array([len(scenario.log) for scenario in scenarios])
-    logs, begins = np.concat([scenario.log for scenario in scenarios]), np.cumsum(lengths) - lengths
-    touched = last[CONTACT] > 0
+    at, scenarios = batch.at, [batch.scenario(env) for env in range(len(places))]
+    traces = [batch.new_trace(env) for env in range(min(record - len(result.recorded), len(places)))]
+    running, returns = np.arange(batch.count) < len(places), np.zeros(batch.count)
+    last = batch.rows[: batch.reported].copy()  # of each env's first episode
+    touched = last[at.contact] > 0
     while running.any():
-        if policy is None:
-            batch.step(logs[begins + np.minimum(batch.rows[TIMESTEP].astype(int) + 1, lengths - 1)])
-        else:
-            batch.step(checked_actions(policy(batch.observation), (batch.count, 2)))
-        last[:, running] = batch.rows[:PUBLIC, running]
-        total += running * last[REWARD]
-        touched |= last[CONTACT] > 0
+        batch.step(checked_actions(policy(batch.observation), (batch.count, 2)))
+        last[:, running] = batch.rows[: batch.reported, running]
+        returns += running * last[at.reward]
+        touched |= last[at.contact] > 0
         for env, trace in enumerate(traces):
             if running[env]:
-                trace.add(trace_step(last[:, env].tolist()))
-                trace.outcome = int(last[OUTCOME, env])
-        ended = running & (last[OUTCOME] > 0)
+                trace.add(batch.trace_step(last[:, env].tolist()))
+                trace.outcome = int(last[at.state.outcome, env])
+        ended = running & (last[at.state.outcome] > 0)
         running &= ~ended
         yield int(ended.sum())
     result.recorded.extend(zip(scenarios, traces, strict=False))
-    ends = zip(scenarios[: len(places)], last.T.tolist(), total.tolist(), touched.tolist(), strict=False)
-    for scenario, row, reward, contact in ends:
-        outcome = Outcome(int(row[OUTCOME]))
-        result.episodes.append(Episode(scenario.name, int(row[TIMESTEP]), reward, row[PROGRESS], outcome, contact))
+    for env, (scenario, column) in enumerate(zip(scenarios, last.T.tolist(), strict=False)):
+        episode = Episode(
+            scenario=scenario.name,
+            steps=int(column[at.state.timestep]),
+            reward=returns.item(env),
+            route_progress=column[at.route_progress],
+            outcome=Outcome(int(column[at.state.outcome])),
+            contact=touched.item(env),
+        )
+        result.episodes.append(episode)

@@ -6,6 +6,8 @@ import os
 import warnings
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from routegym.scenarios import Scenario, ScenarioSet, generate, load
@@ -24,7 +26,7 @@ def scenario_set(scenarios: Any) -> ScenarioSet:
         return _default()
     if isinstance(scenarios, str | os.PathLike):
         found = load(scenarios)
-        if len(found) and found.in_memory and found.skipped:
+        if len(found) and (found.in_memory or os.path.isdir(scenarios)) and found.skipped:
             first = ": ".join(found.skipped[0])
             warnings.warn(
                 f"{scenarios}: {len(found.skipped)} skipped, first {first}; load(path).skipped lists all", stacklevel=2
@@ -39,6 +41,23 @@ def scenario_set(scenarios: Any) -> ScenarioSet:
         why = "".join(f"; {source}: {reason}" for source, reason in found.skipped[:1])
         raise ValueError(f"scenarios holds no scenario{why}")
     return found
+
+
+def checked_indices(scenario: Any, count: int) -> jax.Array:
+    """Indices of a simulator's scenarios. Compiled code cannot raise, so there they are clipped."""
+    index = scenario if isinstance(scenario, jax.Array) else np.asarray(scenario)
+    if not jnp.issubdtype(index.dtype, jnp.signedinteger):
+        raise TypeError(f"scenario must be indices, such as simulator.sample(key, n), not {index.dtype}")
+    if not isinstance(index, jax.core.Tracer) and not 0 <= (known := np.asarray(index)).min() <= known.max() < count:
+        raise IndexError(f"scenario indices must be from 0 to {count - 1}")
+    return jnp.clip(index, 0, count - 1).astype(jnp.int32)
+
+
+def traced_actions(action: Any, shape: tuple[int, ...]) -> jax.Array:
+    """Actions for a batch of `shape`. Under a trace, only their shape can be checked."""
+    array = jnp.asarray(action, jnp.float32)
+    checked_actions(np.broadcast_to(0.0, array.shape) if isinstance(array, jax.core.Tracer) else array, (*shape, 2))
+    return array
 
 
 def checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:

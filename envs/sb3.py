@@ -1,14 +1,15 @@
 """The native batch as a Stable-Baselines3 `VecEnv`. Needs the `sb3` extra."""
 
 import time
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import checks
-from routegym.envs.engine.batch import OUTCOME, REWARD, TIMESTEP
+from routegym.envs.engine.batch import each, of_env
 from routegym.envs.episodes import METADATA, check_options
+from routegym.envs.settings import RouteEnvSettings, Scenarios
 from routegym.envs.sub_env import SubEnv
 from routegym.envs.vector import RouteDriveVectorEnv
 from routegym.reward import Outcome
@@ -25,13 +26,20 @@ class RouteDriveVecEnv(VecEnv):
     statistics that SB3 logs, so no `VecMonitor` is needed.
     """
 
-    def __init__(self, num_envs: int = 64, scenarios: Any = None, **settings: Any):
-        self.envs = RouteDriveVectorEnv(num_envs, scenarios, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
+    def __init__(
+        self,
+        num_envs: int = 64,
+        scenarios: Scenarios = None,
+        *,
+        render_mode: str | None = None,
+        **settings: Unpack[RouteEnvSettings],
+    ):
+        self.envs = RouteDriveVectorEnv(num_envs, scenarios, render_mode, AutoresetMode.SAME_STEP, **settings)
         super().__init__(num_envs, self.envs.single_observation_space, self.envs.single_action_space)
         self.metadata = dict(METADATA)
         self._began = time.time()
 
-    def reset(self) -> np.ndarray:
+    def reset(self) -> Any:
         chosen = self._chosen_scenarios()
         if not chosen:
             observation, _ = self.envs.reset(seed=self._seeds)
@@ -62,18 +70,20 @@ class RouteDriveVecEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         batch = self.envs.advance(self._actions)
-        reward, done = batch.rows[REWARD].copy(), batch.rows[OUTCOME] > 0
+        reward, done = batch.rows[batch.at.reward].copy(), batch.rows[batch.at.state.outcome] > 0
         infos = self.envs.episodes.infos(range(self.num_envs))
-        for info, truncated in zip(infos, (batch.rows[OUTCOME] == Outcome.TIME_LIMIT).tolist(), strict=True):
+        for info, truncated in zip(
+            infos, (batch.rows[batch.at.state.outcome] == Outcome.TIME_LIMIT).tolist(), strict=True
+        ):
             info["TimeLimit.truncated"] = truncated
         ended = np.flatnonzero(done)
         for env in ended.tolist():
-            infos[env]["terminal_observation"] = batch.observation[env].copy()
+            infos[env]["terminal_observation"] = each(np.copy, of_env(batch.observation, env))
             infos[env]["episode"] = {
                 "r": self.envs.returns.item(env),
-                "l": int(batch.rows[TIMESTEP, env]),
+                "l": int(batch.rows[batch.at.state.timestep, env]),
                 "t": time.time() - self._began,
             }
         if len(ended):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import gymnasium as gym
 import numpy as np
 
+from routegym.envs.engine.batch import of_env
 from routegym.envs.episodes import METADATA
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
@@ -23,14 +24,12 @@ class SubEnv(gym.Env):
         self.scenarios, self.render_mode = envs.scenarios, envs.render_mode
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         count = self._envs.num_envs
         mask = np.arange(count) == self._index
         observation, _ = self._envs.reset(seed=[seed] * count, options={**(options or {}), "reset_mask": mask})
         (info,) = self._envs.episodes.infos([self._index])
-        return observation[self._index], info
+        return of_env(observation, self._index), info
 
     def step(self, action: Any) -> NoReturn:
         raise TypeError("one env of a compiled batch cannot step alone: step the vector env")

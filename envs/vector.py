@@ -1,18 +1,19 @@
 """The native vector environments, which `gymnasium.make_vec` gives."""
 
 import functools
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Unpack
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from routegym import checks
 from routegym.envs import drawing
-from routegym.envs.engine.batch import IN_GOAL, OUTCOME, PLACE, POSE, PUBLIC, REWARD, TERMS, TIMESTEP, Batch, trace_step
-from routegym.envs.episodes import METADATA, Episodes, spaces
+from routegym.envs.engine.batch import Batch, each, of_env
+from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
+from routegym.envs.settings import BatchSettings, RouteBatchSettings, Scenarios, check_names, config_of
 from routegym.envs.sub_env import SubEnv
 from routegym.reward import Outcome
 from routegym.state import SimulatorState
@@ -30,28 +31,31 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     """
 
     metadata = {**METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
-    _paid = False
 
     def __init__(
         self,
         num_envs: int = 1,
-        scenarios: Any = None,
+        scenarios: Scenarios = None,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
-        **settings: Any,
+        **settings: Unpack[BatchSettings],
     ):
-        self.num_envs = checks.whole_number("num_envs", num_envs, minimum=1)
+        check_names(settings, BatchSettings)
+        given = {**settings, "max_episode_steps": max_episode_steps}
+        self._set_up(Episodes(num_envs, scenarios, render_mode, None, given), autoreset_mode)
+
+    def _set_up(self, episodes: Episodes, autoreset_mode: AutoresetMode | str) -> None:
+        self.episodes, self.num_envs = episodes, episodes.count
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
-        settings["max_episode_steps"] = max_episode_steps
-        self.episodes = Episodes(self.num_envs, self._paid, scenarios, render_mode, **settings)
-        self.scenarios, self.render_mode = self.episodes.scenarios, render_mode
-        self.single_observation_space, self.single_action_space = spaces()
-        self.observation_space, self.action_space = (batch_space(space, self.num_envs) for space in spaces())
+        self.scenarios, self.render_mode = episodes.scenarios, episodes.render_mode
+        self.single_observation_space, self.single_action_space = episodes.spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._all, self.returns, self._seeded = np.ones(self.num_envs, bool), np.zeros(self.num_envs), False
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         options = dict(options or {})
         mask = np.asarray(options.pop("reset_mask", self._all))
         if mask.dtype != bool or mask.shape != self._all.shape:
@@ -70,14 +74,14 @@ class DriveVectorEnv(gym.vector.VectorEnv):
         self._seeded, self.returns[mask] = True, 0
         return self.episodes.batch.observation, with_masks(self._report()[-1], mask)
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self.advance(actions)
         reward, outcome, info = self._report()
-        terminated, truncated = self.episodes.endings(outcome, batch.rows[TIMESTEP])
+        terminated, truncated = self.episodes.endings(outcome, batch.rows[batch.at.state.timestep])
         last = {}
         if self.autoreset_mode == AutoresetMode.SAME_STEP and len(ended := outcome.nonzero()[0]):
             final = np.full(self.num_envs, None)
-            final[ended] = np.fromiter(batch.observation[ended], object, len(ended))
+            final[ended] = np.fromiter(_copies(batch.observation, ended), object, len(ended))
             last = with_masks({"final_obs": final, "final_info": info}, outcome != 0)
             self.restart(ended)
             info = self._report()[-1]
@@ -86,12 +90,12 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def advance(self, actions: Any) -> Batch:
         """The work of `step`, without its report or the `SAME_STEP` reset."""
         batch, actions = self.episodes.batch, checked_actions(actions, (self.num_envs, 2))
-        if len(ended := batch.rows[OUTCOME].nonzero()[0]):
+        if len(ended := batch.rows[batch.at.state.outcome].nonzero()[0]):
             if self.autoreset_mode == AutoresetMode.DISABLED:
                 raise gym.error.ResetNeeded(f"env {ended[0]} has ended: reset it with options['reset_mask']")
-            batch.rows[PLACE, ended], self.returns[ended] = self.episodes.draw(ended), 0
+            batch.rows[batch.at.state.scenario, ended], self.returns[ended] = self.episodes.draw(ended), 0
         self.episodes.step(actions)
-        self.returns += batch.rows[REWARD]
+        self.returns += batch.rows[batch.at.reward]
         return batch
 
     def restart(self, ended: np.ndarray) -> None:
@@ -101,12 +105,13 @@ class DriveVectorEnv(gym.vector.VectorEnv):
 
     def _report(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self.episodes.batch
-        rows = batch.rows[:PUBLIC].astype(np.float64)
-        outcome, scenario = rows[OUTCOME].astype(int), batch.pool.indices[rows[PLACE].astype(int)]
+        at, rows = batch.at, batch.rows[: batch.reported].astype(np.float64)
+        outcome, scenario = rows[at.state.outcome].astype(int), batch.pool.indices[rows[at.state.scenario].astype(int)]
         info = self.episodes.info(rows, outcome, scenario)
-        if self._paid and self.autoreset_mode == AutoresetMode.SAME_STEP:
-            info["reward_terms"] = rows[TERMS].T.view(TermsArray)
-        return rows[REWARD], outcome, info
+        if self.autoreset_mode == AutoresetMode.SAME_STEP and "reward_terms" in info:
+            names = tuple(info["reward_terms"])
+            info["reward_terms"] = TermsArray.of(rows[at.terms][-len(names) :].T, names)
+        return rows[at.reward], outcome, info
 
     def starts(self, envs: Any, indices: np.ndarray) -> list[SimulatorState]:
         """The whole state of each of these envs. With `poses`, this makes the env its own reward source."""
@@ -115,12 +120,21 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def poses(self, envs: Any = None) -> SimulatorState:
         """The state of all envs, without their logs, paths and traffic."""
         batch = self.episodes.batch
-        (x, y, yaw, speed), outcome = batch.rows[POSE].astype(np.float64), batch.rows[OUTCOME]
-        origin = np.array([batch.pool.scenario(place).origin for place in batch.rows[PLACE].astype(int).tolist()])
-        now = (batch.rows[TIMESTEP].astype(int), outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, yaw, speed)
+        at, rows = batch.at.state, batch.rows[: batch.reported].astype(np.float64)
         return SimulatorState(
-            np.column_stack([x, y]), self._all, np.zeros((1, 2)), np.zeros(1, bool), None, origin, *now
-        )._replace(in_goal=batch.rows[IN_GOAL] > 0)
+            xy=np.column_stack([rows[at.pose.x], rows[at.pose.y]]),
+            valid=self._all,
+            log_xy=np.zeros((1, 2)),
+            log_valid=np.zeros(1, bool),
+            sdc_paths=None,
+            origin=np.array([batch.pool.scenario(place).origin for place in rows[at.scenario].astype(int).tolist()]),
+            timestep=rows[at.timestep].astype(int),
+            collided=rows[at.outcome] == Outcome.COLLISION,
+            off_road=rows[at.outcome] == Outcome.OFF_ROAD,
+            yaw=rows[at.pose.yaw],
+            speed=rows[at.pose.speed],
+            in_goal=rows[at.in_goal] > 0,
+        )
 
     @property
     def simulator_state(self) -> SimulatorState:
@@ -135,9 +149,10 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def frame(self, env: int) -> np.ndarray:
         """A picture of one env."""
         batch = self.episodes.batch
-        row = batch.rows[:PUBLIC, env].tolist()
-        now = drawing.Moment(int(row[TIMESTEP]), np.array([trace_step(row)]), self.returns[env], int(row[OUTCOME]))
-        return np.array(drawing.frame(batch.scenario(env), now, self._paid))
+        at, column = batch.at.state, batch.column(env)
+        steps = np.array([batch.trace_step(column)])
+        now = drawing.Moment(int(column[at.timestep]), steps, self.returns[env], int(column[at.outcome]))
+        return self.episodes.frame(env, now)
 
     @functools.cached_property
     def sub_envs(self) -> list[SubEnv]:
@@ -154,4 +169,21 @@ class DriveVectorEnv(gym.vector.VectorEnv):
 class RouteDriveVectorEnv(DriveVectorEnv, gym.vector.VectorEnv):
     """Many `RouteDriveEnv`s in one compiled step."""
 
-    _paid = True
+    def __init__(
+        self,
+        num_envs: int = 1,
+        scenarios: Scenarios = None,
+        render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        **settings: Unpack[RouteBatchSettings],
+    ):
+        check_names(settings, RouteBatchSettings)
+        given = {**settings, "max_episode_steps": max_episode_steps}
+        self._set_up(Episodes(num_envs, scenarios, render_mode, config_of(settings), given), autoreset_mode)
+
+
+def _copies(observations: Any, envs: np.ndarray) -> Iterable[Any]:
+    """A copy of each of these envs' observations."""
+    chosen = each(lambda array: array[envs], observations)
+    return (of_env(chosen, i) for i in range(len(envs))) if isinstance(chosen, dict) else chosen

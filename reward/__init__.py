@@ -1,6 +1,6 @@
 """The route reward as pure functions on NumPy and JAX, with no Gymnasium."""
 
-from routegym.reward.config import RewardConfig
+from routegym.reward.config import RewardConfig, RewardSettings
 from routegym.reward.episode import Memory, Result
 from routegym.reward.functions import init, restart, step
 from routegym.reward.payment import Outcome, RewardTerms, endings, reward_info
@@ -10,6 +10,7 @@ __all__ = [
     "Outcome",
     "Result",
     "RewardConfig",
+    "RewardSettings",
     "RewardTerms",
     "endings",
     "init",

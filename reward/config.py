@@ -1,8 +1,8 @@
 """The reward's settings, and the distances that they come to on a route."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -30,6 +30,20 @@ class Limits(NamedTuple):
         if self.by_edges is False:
             return self.max_distance
         return elementwise(self.by_edges).where(self.by_edges, edge, self.max_distance)
+
+
+class RewardSettings(TypedDict, total=False):
+    """The fields of `RewardConfig`, as keyword arguments."""
+
+    progress_weight: float
+    goal_bonus: float
+    failure_penalty: float
+    off_route_weight: float
+    env_reward_weight: float
+    goal_tolerance: float | None
+    terminate_off_route: bool
+    max_distance: float | None
+    max_relative_distance: float | None
 
 
 class _Settings(NamedTuple):
@@ -74,7 +88,7 @@ class RewardConfig(_Settings):
         return cls(*values)  # so that `_replace` checks too
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "RewardConfig":
+    def from_settings(cls, settings: Mapping[str, Any]) -> "RewardConfig":
         """The config for an env's keyword arguments, each of which must be one plain value."""
         config = cls(**settings)
         for name, value in config._asdict().items():

@@ -1,9 +1,30 @@
-"""Driving scenarios: generated, read from CommonRoad, Argoverse 2 or Waymo files, or kept in packs."""
+"""Driving scenarios: generated, read from CommonRoad, Argoverse 2 or Waymo files, made in code, or kept in packs."""
 
 from routegym.scenarios.generator import generate
+from routegym.scenarios.lanes import Lane
 from routegym.scenarios.loading import load
+from routegym.scenarios.made import build
 from routegym.scenarios.packing import PackReport, write_pack
-from routegym.scenarios.scenario import Scenario, Skipped
+from routegym.scenarios.places import Footprint, footprint, unseen
+from routegym.scenarios.recording import Recording, Task, Track
+from routegym.scenarios.scenario import Kind, Scenario, Skipped
 from routegym.scenarios.sets import ScenarioSet
 
-__all__ = ["PackReport", "Scenario", "ScenarioSet", "Skipped", "generate", "load", "write_pack"]
+__all__ = [
+    "Footprint",
+    "Kind",
+    "Lane",
+    "PackReport",
+    "Recording",
+    "Scenario",
+    "ScenarioSet",
+    "Skipped",
+    "Task",
+    "Track",
+    "build",
+    "footprint",
+    "generate",
+    "load",
+    "unseen",
+    "write_pack",
+]

@@ -29,6 +29,7 @@ from routegym.scenarios.scenario import (
 from routegym.scenarios.scenes import scene_of
 from routegym.scenarios.tracks import MAX_STEPS, Z
 
+EGOS = ("default", "recorded")
 MAX_LOG_SPEED_M_S = 100.0  # a track that is faster than this has jumped
 MAX_TIME_LIMIT = 2**24  # steps, or 19 days: what float32 counts exactly
 _ON_LANE_M = 3.0  # from the closest node of the lane graph
@@ -36,6 +37,11 @@ _CLEAR_M = (
     1.5,
     3.0,
 )  # road that a start and a goal need around them: a map's edge may run across the road where it is cut
+
+
+def check_ego(ego: str) -> None:
+    if ego not in EGOS:
+        raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
 
 
 def scenarios_of(recording: Recording, ego: str) -> Iterator[Scenario | Skipped]:

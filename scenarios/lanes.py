@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import cKDTree
 
-from routegym.arrays import ranges
+from routegym.arrays import Array, ranges
 from routegym.geometry import arc_lengths, interpolate, norm, to_frame
 from routegym.scenarios.bounds import centre_line
 from routegym.scenarios.scenario import LEVEL_M, Unusable
@@ -29,8 +29,8 @@ _LANE_CHANGE_COST_M = 5.0
 class Lane(NamedTuple):
     """A lane as a source gives it. Neighbours are found from the geometry, so it lists none."""
 
-    centre: np.ndarray  # (n, 2), in the direction of travel
-    half_width: float | np.ndarray  # one value, or one for each point
+    centre: Array  # (n, 2), in the direction of travel
+    half_width: float | Array = 1.75  # one value, or one for each point
     successors: Sequence[int] = ()  # indices into the list of lanes
     routable: bool = True  # false for road that cars may touch but not follow, such as a bike lane
     reserved: bool = False  # a shoulder, or a parking, bus or tram lane: route only where the task or log uses it

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from routegym.scenarios import pack
-from routegym.scenarios.builder import scenarios_of
+from routegym.scenarios.builder import check_ego, scenarios_of
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
 
-EGOS = ("default", "recorded")
 _READERS = {"commonroad": r"\.(xml|pb)$", "argoverse": r"\.parquet$", "waymo": r"\.tfrecords?(-\d+-of-\d+)?$"}
 _KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo .tfrecord-N-of-M or a pack (*{pack.SUFFIX})"
 
@@ -46,11 +45,6 @@ def load(path: str | os.PathLike[str], ego: str = "default") -> ScenarioSet:
             parts.append(ScenarioSet(skipped=[Skipped(str(file), str(error))]))
     joined = ScenarioSet.join(parts)
     return ScenarioSet(joined, joined.skipped) if joined.in_memory else joined
-
-
-def check_ego(ego: str) -> None:
-    if ego not in EGOS:
-        raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
 
 
 def files_in(path: str | os.PathLike[str]) -> list[Path]:

@@ -107,6 +107,9 @@ class Reader:
             raise ValueError("its summaries do not fit its scenarios")
         summaries = np.zeros((self.count, len(Summary._fields)), np.int64)
         summaries[:, [Summary._fields.index(name) for name in _SUMMARY]] = stored
+        sizes = db.execute("SELECT length(log) / 16, length(points) / 8 + length(sizes) / 4 FROM scenarios ORDER BY id")
+        derived = [Summary._fields.index("log"), Summary._fields.index("line")]
+        summaries[:, derived] = np.fromiter(sizes, (np.int64, len(derived)), self.count)
         return summaries
 
     def skipped(self, db: sqlite3.Connection) -> list[Skipped]:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from routegym import checks
 from routegym.scenarios import pack
-from routegym.scenarios.loading import check_ego, files_in, read_file, without_copies
+from routegym.scenarios.builder import check_ego
+from routegym.scenarios.loading import files_in, read_file, without_copies
 from routegym.scenarios.pack_merging import Written
 from routegym.scenarios.pack_output import writing
 from routegym.scenarios.progress import progress_bar

@@ -1,4 +1,4 @@
-"""What a reader makes of a file, in map coordinates and at the file's own rate."""
+"""What a reader makes of a file, or a program of its own data, in map coordinates and at the file's own rate."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from routegym.arrays import Array
 from routegym.scenarios.lanes import Lane
-from routegym.scenarios.scenario import Unusable
+from routegym.scenarios.scenario import CAR_SIZE_M, Kind, Unusable
 
 MAX_BYTES = 100_000_000  # of a file, or of a record in one
 
@@ -21,14 +22,15 @@ class Track(NamedTuple):
     """One road user. A track with one state and no `times` stands still for the whole recording."""
 
     name: str
-    times: np.ndarray | None  # (n,) seconds from the recording's start
-    xy: np.ndarray  # (n, 2)
-    yaw: np.ndarray  # (n,); NaN where unknown
-    velocity: np.ndarray  # (n, 2); NaN where unknown
-    size: tuple[float, float]  # length and width
-    is_vehicle: bool  # whether it is a recorded motor vehicle, whose drive can become a scenario
-    z: np.ndarray | None = None  # (n,): the height of the ground under it; by default, that of the lanes
+    times: Array | None  # (n,) seconds from the recording's start
+    xy: Array  # (n, 2)
+    yaw: Array = np.nan  # (n,); where it is NaN, the direction of motion
+    velocity: Array = np.nan  # (n, 2); where it is NaN, from the positions
+    size: tuple[float, float] = CAR_SIZE_M  # length and width
+    is_vehicle: bool = True  # whether it is a recorded motor vehicle, whose drive can become a scenario
+    z: Array | None = None  # (n,): the height of the ground under it; by default, that of the lanes
     lapses: bool = True  # whether it is absent where it goes unseen for unusually long
+    kind: Kind = Kind.VEHICLE
 
 
 class Task(NamedTuple):
@@ -36,9 +38,9 @@ class Task(NamedTuple):
 
     name: str
     time: float
-    pose: np.ndarray  # x, y, yaw and speed
+    pose: Array  # x, y, yaw and speed
     duration: float  # the time allowed, in seconds
-    goal_areas: Sequence[np.ndarray] = ()  # polygons (n, 2); the car has to enter one, or one of the lanes
+    goal_areas: Sequence[Array] = ()  # polygons (n, 2); the car has to enter one, or one of the lanes
     goal_lanes: Sequence[int] = ()
     z: float | None = None
 
@@ -56,9 +58,9 @@ class Recording(NamedTuple):
     """A map, its road users, and its own tasks: planning problems, or the index of the recording car's track."""
 
     name: str
-    group: str  # files cut from one recording share this
-    lanes: Sequence[Lane]
-    tracks: Sequence[Track]
+    group: str = ""  # files cut from one recording share this
+    lanes: Sequence[Lane] = ()
+    tracks: Sequence[Track] = ()
     tasks: Sequence[Task | int] = ()
     place: str = ""  # see `Scene`
     edges: Sequence[np.ndarray] = ()  # lines (n, 3) that bound the road, which is on their left

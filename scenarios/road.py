@@ -31,6 +31,15 @@ def lane_pieces(graph: LaneGraph, has_edges: bool) -> tuple[np.ndarray, np.ndarr
     return np.concat(rows[ends, :3], axis=1), graph.z[ends].T
 
 
+def piece_outlines(road: np.ndarray, corners: int) -> np.ndarray:
+    """Each piece as a polygon (pieces, 2 * corners, 2): a half circle round its end, and then one round its start."""
+    start, end = road[:, None, :3], road[:, None, 3:]
+    heading = np.arctan2(end[..., 1] - start[..., 1], end[..., 0] - start[..., 0])
+    around = heading + np.linspace(-0.5, 0.5, corners) * np.pi
+    rim = np.stack([np.cos(around), np.sin(around)], axis=-1)
+    return np.concat([end[..., :2] + end[..., 2:] * rim, start[..., :2] - start[..., 2:] * rim], axis=1)
+
+
 def on_piece(x: Array, y: Array, piece: Array) -> tuple[Array, Array]:
     """Whether (x, y) is on a piece of road, given as its six columns, or within the overhang; and how far along."""
     x0, y0, half0, x1, y1, half1 = piece

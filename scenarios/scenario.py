@@ -1,5 +1,6 @@
 """A scenario: one driving task in a scene, whatever its source."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,16 @@ MAX_CROWD = 4096  # road users at one step
 
 STEP, USER, X, Y, YAW, VX, VY, LENGTH, WIDTH = range(9)
 """The columns of `Scene.traffic`."""
+
+
+class Kind(enum.IntEnum):
+    """What a road user is."""
+
+    UNKNOWN = 0
+    VEHICLE = 1
+    PEDESTRIAN = 2
+    CYCLIST = 3
+    OBSTACLE = 4  # such as a cone, a wall or a building
 
 
 class Unusable(ValueError):
@@ -46,6 +57,7 @@ class Scene:
     traffic: np.ndarray  # (rows, 9): one row for each road user at each step, in order of step
     place: str = ""  # the town or site, where the source names one
     kerbs: np.ndarray = field(default_factory=_no_rows(4))  # x and y at both ends of each piece of road edge
+    kinds: np.ndarray = field(default_factory=_no_rows())  # (road users,): the `Kind` of each, if known
     # Heights, which only a scene with one road above another has.
     road_z: np.ndarray = field(default_factory=_no_rows(2))  # (pieces, 2)
     traffic_z: np.ndarray = field(default_factory=_no_rows())  # (rows,)
@@ -60,6 +72,10 @@ class Scene:
     def crowd(self) -> int:
         """The most road users at any one step."""
         return int(np.bincount(self.traffic[:, STEP].astype(int), minlength=1).max())
+
+    def kinds_of(self, users: np.ndarray) -> np.ndarray:
+        """The `Kind` of each of these road users."""
+        return self.kinds[users].astype(np.int32) if len(self.kinds) else np.zeros(len(users), np.int32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,4 +119,13 @@ class Scenario:
         rows = traffic[first:end]
         rows = rows[rows[:, USER] != self.sdc_user]
         xy = rows[:, X : Y + 1] + rows[:, VX : VY + 1] * ((step - shown) * STEP_S)
-        return RoadUsers(xy, rows[:, YAW], rows[:, LENGTH:], np.ones(len(rows), bool))
+        ids = rows[:, USER].astype(np.int32)
+        return RoadUsers(
+            xy=xy,
+            yaw=rows[:, YAW],
+            size=rows[:, LENGTH:],
+            valid=np.ones(len(rows), bool),
+            velocity=rows[:, VX : VY + 1],
+            kind=self.scene.kinds_of(ids),
+            id=ids,
+        )

@@ -45,7 +45,8 @@ def scene_of(recording: Recording) -> Built:
     has_heights = _fill_heights(graph, rows)
     traffic = rows[rows[:, STEP].argsort(kind="stable")].astype(np.float32)
     road, kerbs = road.astype(np.float32), kerbs.astype(np.float32)
-    scene = Scene(recording.group, origin, road, traffic[:, :Z].copy(), place=recording.place, kerbs=kerbs)
+    kinds = np.array([track.kind for track in recording.tracks], np.int8)
+    scene = Scene(recording.group, origin, road, traffic[:, :Z].copy(), recording.place, kerbs=kerbs, kinds=kinds)
     if scene.crowd > MAX_CROWD:
         raise Unusable(f"the scene is over the limit of {MAX_CROWD:,} road users at one time")
     if has_heights:

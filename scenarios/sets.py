@@ -30,6 +30,10 @@ class Summary(NamedTuple):
     goal_edges: np.ndarray  # edges of the goal region
     heights: np.ndarray  # 1 if the scene has heights
     generated: np.ndarray  # 1 if it is known to be generated, so that a split need not read its road
+    log: np.ndarray  # steps
+    line: (
+        np.ndarray
+    )  # at least the points of the longest on-route path, and of all off-route ones with a gap after each
 
 
 def summarise(scenario: Scenario) -> tuple[int, ...]:
@@ -46,6 +50,8 @@ def summarise(scenario: Scenario) -> tuple[int, ...]:
         "goal_edges": len(scenario.goal_region),
         "heights": int(len(scene.road_z) > 0),
         "generated": int(places.is_generated(scene)),
+        "log": len(scenario.log),
+        "line": max(*map(len, scenario.on_route), sum(map(len, scenario.off_route)) + len(scenario.off_route)),
     }
     return tuple(entry[name] for name in Summary._fields)
 

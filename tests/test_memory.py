@@ -14,7 +14,8 @@ from helpers import car, lane, scene
 from PIL import ImageColor
 
 from routegym import checks
-from routegym.envs import Simulator, compiled, cpu, drawing
+from routegym.envs import Simulator, drawing
+from routegym.envs.engine import compiled, cpu
 from routegym.scenarios import generate
 from routegym.wrappers import plot_episode
 from routegym.wrappers.trace import MAX_ENTRIES, Trace

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from routegym.reward import RewardTerms
-
 
 class TermsArray(np.ndarray):
     """Reward terms (..., terms) that are read by name, like a dict.
@@ -13,13 +11,30 @@ class TermsArray(np.ndarray):
     In `SAME_STEP` mode TorchRL makes a tensor of each entry of the info, and fails on a real dict.
     """
 
+    _names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, terms: np.ndarray, names: tuple[str, ...]) -> "TermsArray":
+        array = terms.view(cls)
+        array._names = names
+        return array
+
+    def __array_finalize__(self, source: Any) -> None:
+        self._names = getattr(source, "_names", ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TermsArray.of, (np.asarray(self), self._names)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.__reduce__()
+
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, str):
             return super().__getitem__(index)
         return dict(self.items())[index]
 
     def keys(self) -> tuple[str, ...]:
-        return RewardTerms._fields
+        return self._names
 
     def values(self) -> list[np.ndarray]:
         return list(np.moveaxis(np.asarray(self), -1, 0))

@@ -21,26 +21,24 @@ ROUTE_FEATURES = 2 * len(LOOKAHEAD_M) + 3
 _HALF_LANE_M = 1.75
 
 
-def route_features(
-    route: Any, goal: Array, location: Location, car: tuple[Array, ...], edges: tuple[Array, Array] | None = None
-) -> list[Array]:
-    """The route as a `car` (its x, y, and its heading's cos and sin) sees it: blocks to join on the last axis.
+def points_ahead(route: Any, location: Location, car: tuple[Array, ...], distances: Array) -> tuple[Array, Array]:
+    """How far ahead of a `car` (its x, y, and its heading's cos and sin), and how far to its left, the route is at
+    `distances` (n,) along it. `route` has `points`."""
+    x, y, cos, sin = (field[..., None] for field in car)
+    route_x, route_y = route.points(location.lane, location.arc[..., None] + distances)
+    return to_frame(route_x - x, route_y - y, cos, sin)
 
-    They are how far ahead each look-ahead point is, how far left, and then the room to the left, the room to
-    the right and the distance to the goal. All distances shrink with the route's scale. `route` has `points`
-    and `scale`. `edges` is the metres to each lane's left and right edge, if the route has widths.
-    """
-    x, y, cos, sin = car
-    xp, scale = namespace(location.cursor), route.scale
-    px, py = route.points(location.lane, location.arc[..., None] + scale * LOOKAHEAD_M)
-    ahead, left = to_frame(px - x[..., None], py - y[..., None], cos[..., None], sin[..., None])
-    left_edge, right_edge = edges or (_HALF_LANE_M * scale,) * 2
-    rest = [
-        (left_edge - location.left).max(axis=-1) / (scale * ROOM_SCALE_M),
-        (right_edge + location.left).max(axis=-1) / (scale * ROOM_SCALE_M),
-        (pick(goal, location.lane) - location.arc) / (scale * DISTANCE_SCALE_M),
-    ]
-    return [ahead / (scale * POINT_SCALE_M), left / (scale * POINT_SCALE_M), xp.stack(rest, axis=-1)]
+
+def room(location: Location, edges: tuple[Array, Array] = (_HALF_LANE_M, _HALF_LANE_M)) -> tuple[Array, Array]:
+    """The metres to the left and to the right edge of the route. `edges` is those from each lane's centre."""
+    left_edge, right_edge = edges
+    return (left_edge - location.left).max(axis=-1), (right_edge + location.left).max(axis=-1)
+
+
+def route_blocks(ahead: Array, left: Array, room: tuple[Array, Array], to_goal: Array) -> list[Array]:
+    """The route's features from the points at `LOOKAHEAD_M`, as blocks to join on the last axis."""
+    rest = room[0] / ROOM_SCALE_M, room[1] / ROOM_SCALE_M, to_goal / DISTANCE_SCALE_M
+    return [ahead / POINT_SCALE_M, left / POINT_SCALE_M, namespace(ahead).stack(rest, axis=-1)]
 
 
 class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -96,7 +94,12 @@ class RouteObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not np.isfinite(yaw):
             raise ValueError(f"the car's heading is not finite: {yaw}")
         car = *self._xy, np.cos(yaw), np.sin(yaw)
-        edges = route.edges(location.cursor) if route.half_width else None
-        blocks = route_features(route, goal, Location(*map(np.asarray, location)), car, edges)
+        scale, location = route.scale, Location(*map(np.asarray, location))
+        ahead, left = points_ahead(route, location, car, scale * LOOKAHEAD_M)
+        to_left, to_right = room(
+            location, route.edges(location.cursor) if route.half_width else (_HALF_LANE_M * scale,) * 2
+        )
+        to_goal = pick(goal, location.lane) - location.arc
+        blocks = route_blocks(ahead / scale, left / scale, (to_left / scale, to_right / scale), to_goal / scale)
         own = observation if isinstance(self.env.observation_space, gym.spaces.Dict) else {"observation": observation}
         return {**own, "route": np.concat(blocks).clip(-BOUND, BOUND).astype(np.float32)}

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from routegym import checks
-from routegym.reward import Outcome, RewardTerms
+from routegym.reward import Outcome
 from routegym.wrappers.trace import OFF_ROUTE, PROGRESS, TERMS
 
 _MARGIN_M = 25.0
@@ -25,7 +25,7 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
     if trace is None:
         raise gym.error.ResetNeeded("call reset() and drive an episode before plot_episode()")
     state = trace.first_state.map_fields(lambda array, _: np.asarray(array))
-    steps = np.array([(*state.xy, *[0.0] * 8), *trace.steps])
+    steps = trace.table()
     timesteps, off_route, terms = trace.timesteps, steps[:, OFF_ROUTE], steps[:, TERMS]
     track, goal = trace.track + state.origin, state.log_xy[state.log_valid][-1] + state.origin
 
@@ -47,7 +47,7 @@ def plot_episode(env: gym.Env, out: str | os.PathLike[str] | None = None) -> Any
         plan.set_aspect("equal")
     figure.legend(*plan.get_legend_handles_labels(), loc="outside lower left", ncols=6, frameon=False)
 
-    for name, term in zip(RewardTerms._fields, terms.T, strict=True):
+    for name, term in zip(trace.term_names, terms.T, strict=True):
         axes["terms"].plot(timesteps, term.cumsum(), label=f"{name} {term.sum():+.2f}")
     axes["terms"].set(ylabel="reward so far")
     axes["terms"].legend()

@@ -1,13 +1,13 @@
 """The route reward as a Gymnasium wrapper."""
 
 import math
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, Unpack
 
 import gymnasium as gym
 import numpy as np
 
 from routegym import reward
-from routegym.reward import RewardConfig, endings, reward_info
+from routegym.reward import RewardConfig, RewardSettings, endings, reward_info
 from routegym.reward.single import SingleRoute
 from routegym.state import SimulatorState
 from routegym.wrappers import sources
@@ -40,7 +40,7 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     - `settings`: the fields of `RewardConfig`.
     """
 
-    def __init__(self, env: gym.Env, source: Source | None = None, **settings: Any):
+    def __init__(self, env: gym.Env, source: Source | None = None, **settings: Unpack[RewardSettings]):
         if isinstance(env, gym.vector.VectorEnv):
             raise TypeError("RouteReward wraps one env; use VectorRouteReward for a vector env")
         # A source may hold a connection to its simulator, which cannot be copied.

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from routegym.geometry import arc_lengths, norm
-from routegym.reward import Outcome
+from routegym.reward import Outcome, RewardTerms
 from routegym.state import SimulatorState
 
 MAX_ENTRIES = 4096
-XY, PROGRESS, OFF_ROUTE, TERMS = slice(0, 2), 3, 4, slice(5, None)  # the columns of an entry
+XY, YAW, PROGRESS, OFF_ROUTE, TERMS = slice(0, 2), 2, 3, 4, slice(5, None)  # the columns of an entry
 _STRAIGHT = 0.95  # the share of the distance driven that a line must cover to stand for it
 
 
@@ -23,8 +23,9 @@ class Trace:
 
     first_state: SimulatorState
     steps: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
-    """For each entry: x, y, yaw (NaN if unknown), route progress, the off-route metric, and the `RewardTerms`."""
+    """For each entry: x, y, yaw (NaN if unknown), route progress, the off-route metric, and the reward terms."""
     outcome: int = Outcome.RUNNING
+    term_names: tuple[str, ...] = RewardTerms._fields
 
     def __post_init__(self) -> None:
         # For the start and each merged entry, which come first in `steps`:
@@ -36,6 +37,12 @@ class Trace:
         if len(self.steps) >= MAX_ENTRIES:
             self._merge()
         self.steps.append(step)
+
+    def table(self, entries: int | None = None) -> np.ndarray:
+        """A row for the start, and then one for each of the first `entries`, or of all."""
+        yaw = np.nan if self.first_state.yaw is None else self.first_state.yaw
+        start = *self.first_state.xy, yaw, 0.0, 0.0, *[0.0] * len(self.term_names)
+        return np.array([start, *self.steps[:entries]])
 
     @property
     def timesteps(self) -> np.ndarray:

@@ -1,14 +1,14 @@
 """The route reward for a whole vector env, in one batched computation a step."""
 
 import copy
-from typing import Any
+from typing import Any, Unpack
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import reward
-from routegym.reward import Memory, RewardConfig, RewardTerms, endings, reward_info
+from routegym.reward import Memory, RewardConfig, RewardSettings, RewardTerms, endings, reward_info
 from routegym.reward.episode import UnusableStart
 from routegym.route import Route
 from routegym.trees import leaves, mapped, put_padded
@@ -32,7 +32,7 @@ class VectorRouteReward(gym.vector.VectorWrapper):
     - `settings`: the fields of `RewardConfig`.
     """
 
-    def __init__(self, env: gym.vector.VectorEnv, source: Any = None, **settings: Any):
+    def __init__(self, env: gym.vector.VectorEnv, source: Any = None, **settings: Unpack[RewardSettings]):
         super().__init__(env)
         self.reward_config = RewardConfig.from_settings(settings)
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))

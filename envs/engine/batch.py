@@ -1,14 +1,15 @@
 """A batch of episodes behind NumPy arrays: the one engine of the Gymnasium envs and of `evaluate`.
 
-A small batch is bound by the cost of each array passed to XLA, so state and results travel as one float32
-matrix with a column for each env. It runs on the CPU, where those arrays are, and leaves any GPU to the learner.
+A small batch is bound by the cost of each array passed to XLA, so state and results travel as one matrix.
+It runs on the CPU, where those arrays are, and leaves any GPU to the learner.
 """
 
 import functools
 import math
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,74 +18,100 @@ from jax import lax
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs import compiled, cpu
-from routegym.envs.observations import OBSERVATION_SIZE
+from routegym.envs.engine import compiled, cpu
+from routegym.envs.engine.calls import to_device
+from routegym.envs.engine.packing import Packing
 from routegym.envs.engine.pool import Pool
-from routegym.envs.simulator import EnvState, Simulator, to_device
-from routegym.envs.dynamics import Pose, drive
-from routegym.reward.payment import Outcome
+from routegym.envs.parts import Entry
+from routegym.envs.simulator import Simulator
+from routegym.envs.state import EnvState, terms_type
+from routegym.reward import Outcome
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
+from routegym.wrappers.trace import Trace
 
-# The matrix's rows. CONTROL takes an action in its first two or, to replay a log, a whole pose.
-CONTROL, POSE, TERMS = slice(0, 4), slice(4, 8), slice(8, 13)
-REWARD, PROGRESS, OFF_ROUTE, OUTCOME, PLACE, TIMESTEP, CONTACT, IN_GOAL, PUBLIC = range(13, 22)
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
 _CACHED_PATHS = 512  # scenarios
 
 
-def _private(state: EnvState) -> EnvState:
-    """The fields of a state that have no public row. They follow those rows, in their own order."""
-    return state._replace(scenario=None, timestep=None, outcome=None, pose=None, in_goal=None)  # type: ignore[arg-type]
+class Column(NamedTuple):
+    """What the matrix holds for each env."""
+
+    action: Array
+    reward: Array
+    terms: Array  # (envs, terms)
+    route_progress: Array
+    off_route_distance: Array
+    contact: Array
+    state: EnvState
 
 
-def _private_shapes(simulator: Simulator) -> EnvState:
-    first_state = functools.partial(Simulator.first_state)  # a new function, so that JAX keeps no trace of it
-    return _private(jax.eval_shape(first_state, simulator, np.zeros(1, np.int32)))
+def each(function: Callable[..., Any], observation: Any, *others: Any) -> Any:
+    """`function` of an observation's array or of each in its dict, and of the same array of `others`."""
+    if isinstance(observation, dict):
+        return {key: function(array, *(other[key] for other in others)) for key, array in observation.items()}
+    return function(observation, *others)
 
 
-def _unpacked(simulator: Simulator, rows: Array) -> EnvState:
-    shapes, structure = jax.tree.flatten(_private_shapes(simulator))
-    blocks = jnp.split(rows[PUBLIC:], np.cumsum([shape.size for shape in shapes[:-1]]))
-    fields = [b.T.reshape(-1, *shape.shape[1:]).astype(shape.dtype) for b, shape in zip(blocks, shapes, strict=True)]
-    whole = rows.astype(jnp.int32)
-    return jax.tree.unflatten(structure, fields)._replace(
-        scenario=whole[PLACE],
-        timestep=whole[TIMESTEP],
-        outcome=whole[OUTCOME],
-        pose=Pose(*rows[POSE]),
-        in_goal=rows[IN_GOAL] > 0,
+def of_env(observations: Any, env: int) -> Any:
+    """One env's observation, as a view."""
+    if isinstance(observations, dict):
+        return {key: array[env, ...] for key, array in observations.items()}
+    return observations[env, ...]
+
+
+def _packing(simulator: Simulator) -> Packing[Column]:
+    def example(simulator: Simulator) -> Column:
+        state, number = simulator._first_state(jnp.zeros(1, jnp.int32)), jnp.zeros(1, jnp.float32)
+        terms = jnp.zeros((1, len(terms_type(tuple(simulator.parts.terms))._fields)), jnp.float32)
+        return Column(jnp.zeros((1, 2), jnp.float32), number, terms, number, number, number, state)
+
+    return Packing(jax.eval_shape(example, simulator))
+
+
+def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Any]:
+    """`autoreset_step`, in which an episode that has ended starts the scenario that its state names."""
+    simulator = Simulator.tree_unflatten(static, arrays)
+    packing = _packing(simulator)
+    given = packing.unpack(rows)
+    state, step = simulator._autoreset_step(given.state, given.action, given.state.scenario)
+    column = Column(
+        action=given.action,
+        reward=step.reward,
+        terms=jnp.column_stack(step.reward_terms),
+        route_progress=step.route_progress,
+        off_route_distance=step.off_route_distance,
+        contact=step.contact,
+        state=state,
     )
-
-
-def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
-    """Move each running episode, and start each other one anew in the scenario at its `PLACE`."""
-    simulator, replay = Simulator.tree_unflatten(static[0], arrays), static[1]
-    state = _unpacked(simulator, rows)
-    running, state = simulator.restarted(state, state.scenario)
-    pose = Pose(*rows[CONTROL]) if replay else drive(state.pose, rows[:2].T)
-    state, step = simulator.advance(state, pose, running)
-    results = step.reward, step.route_progress, step.off_route_distance, state.outcome
-    public = *state.pose, *step.reward_terms, *results, state.scenario, state.timestep, step.contact, state.in_goal
-    blocks = [field.reshape(rows.shape[1], -1).T for field in (*public, *jax.tree.leaves(_private(state)))]
-    return jnp.concat([block.astype(jnp.float32) for block in (rows[CONTROL], *blocks)]), step.observation
+    return packing.pack(column), step.observation
 
 
 def _compiled(static: Any, block: int, count: int) -> Any:
     """`_step` on `count` envs, `block` at a time."""
+    _, _, parts = static
+    if not parts.fit_one_kernel:
+        return jax.jit(functools.partial(_step, static))
     step_block = cpu.one_kernel(functools.partial(_step, static))
 
-    def step(arrays: Any, rows: Array) -> tuple[Array, Array]:
-        def one_block(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(arrays: Any, rows: Array) -> tuple[Array, Any]:
+        def one_block(number: Array, results: tuple[Array, Any]) -> tuple[Array, Any]:
             first = number * block
-            new_rows, observation = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
-            write = lax.dynamic_update_slice_in_dim
-            return write(results[0], new_rows, first, axis=1), write(results[1], observation, first, axis=0)
+            new_rows, seen = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
+            rows_so_far, seen_so_far = results
+            return (
+                lax.dynamic_update_slice_in_dim(rows_so_far, new_rows, first, axis=1),
+                each(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), seen_so_far, seen),
+            )
 
-        return lax.fori_loop(0, count // block, one_block, (rows, jnp.zeros((count, OBSERVATION_SIZE), jnp.float32)))
+        return lax.fori_loop(0, count // block, one_block, (rows, _blank(jnp, parts.observation, count)))
 
     return cpu.jit(step)
+
+
+def _blank(xp: Any, entries: Entry | dict[str, Entry], count: int) -> Any:
+    return each(lambda entry: xp.empty((count, *entry.shape), entry.dtype), entries)
 
 
 @functools.cache
@@ -93,13 +120,21 @@ def _threads() -> ThreadPoolExecutor:
 
 
 class Batch:
-    """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each step."""
+    """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each step.
 
-    def __init__(self, pool: Pool, count: int, replay: bool = False):
-        self.pool, self.count, self._replay = pool, count, replay
+    `at` is a `Column` of the rows of each field, so `rows[at.state.outcome]` holds the outcomes. The first `reported`
+    rows hold all that the fronts report.
+    """
+
+    at: Any
+    reported: int
+
+    def __init__(self, pool: Pool, count: int):
+        self.pool, self.count = pool, count
+        self.term_names: tuple[str, ...] = terms_type(tuple(pool.parts.terms))._fields
         self.rows = np.zeros((0, count), np.float32)
-        self.observation = np.zeros((count, OBSERVATION_SIZE), np.float32)
-        self._starts: tuple[Simulator, np.ndarray, np.ndarray] | None = None
+        self.observation = _blank(np, pool.parts.observation, count)
+        self._starts: tuple[Simulator, np.ndarray, Any] | None = None
         self._simulator: Simulator | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -114,43 +149,45 @@ class Batch:
             drawn = self.pool.first + np.arange(self.pool.count)
             blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
             rows, observations = zip(*map(self._first_steps, blocks), strict=True)
-            self._starts = self.pool.on_host, np.concat(rows, axis=1), np.concat(observations)
-        self.rows[:, envs] = self._starts[1][:, places - self.pool.first]
-        self.observation[envs] = self._starts[2][places - self.pool.first]
+            self._starts = self.pool.on_host, np.concat(rows, axis=1), each(lambda *a: np.concat(a), *observations)
+        _, first_rows, first_observations = self._starts
+        chosen = places - self.pool.first
+        self.rows[:, envs] = first_rows[:, chosen]
+        each(lambda now, first: now.__setitem__(envs, first[chosen]), self.observation, first_observations)
 
-    def step(self, control: np.ndarray) -> None:
-        """Apply `control` (envs, 2 or 4). An episode that has ended starts the scenario at its `PLACE` instead."""
-        self.rows[: control.shape[-1]] = control.T
+    def step(self, actions: np.ndarray) -> None:
+        """Apply `actions` (envs, 2). An episode that has ended starts the scenario that its state names instead."""
+        self.rows[self.at.action] = actions.T
         self.rows, self.observation = self._run(self.rows)
 
-    def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, Any]:
         if not len(self.rows):
-            private = sum(shape.size for shape in jax.tree.leaves(_private_shapes(self.pool.on_host)))
-            self._height = PUBLIC + private
+            packing = _packing(self.pool.on_host)
+            self.at, self._height, self.reported = packing.at, packing.height, packing.at.state.in_goal + 1
         rows = np.zeros((self._height, self.count), np.float32)
-        rows[PLACE], rows[OUTCOME] = places, Outcome.ENV_ENDED
+        rows[self.at.state.scenario] = places
+        rows[self.at.state.outcome] = Outcome.ENV_ENDED
         return self._run(rows)
 
-    def _run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
         if self._simulator is not self.pool.on_host:
             self._prepare()
-        if len(self._shares) == 1:
-            return self._run_share(rows, np.array)
-        results = np.empty_like(rows), np.empty_like(self.observation)
+        if self._size == self.count:
+            rows, observation = self._call(rows)
+            return np.array(rows), each(np.array, observation)
+        all_rows, all_observations = np.empty_like(rows), _blank(np, self.pool.parts.observation, self.count)
 
         def work(envs: slice) -> None:
-            results[0][:, envs], results[1][envs] = self._run_share(rows[:, envs].copy(), np.asarray)
+            count = envs.stop - envs.start
+            new_rows, observation = self._call(_widened(rows[:, envs], self._size))
+            all_rows[:, envs] = np.asarray(new_rows)[:, :count]
+            each(lambda whole, part: np.copyto(whole[envs], np.asarray(part)[:count]), all_observations, observation)
 
         jobs = [_threads().submit(work, envs) for envs in self._shares[1:]]
         work(self._shares[0])
         for job in jobs:
             job.result()
-        return results
-
-    def _run_share(self, rows: np.ndarray, to_numpy: Any) -> tuple[np.ndarray, np.ndarray]:
-        count, size = rows.shape[1], self._size
-        rows, observation = self._call(rows if count == size else rows.take(np.arange(size), axis=1, mode="clip"))
-        return to_numpy(rows)[:, :count], to_numpy(observation)[:count]
+        return all_rows, all_observations
 
     def _prepare(self) -> None:
         """Split the batch evenly between the CPU's cores, in whole blocks."""
@@ -159,26 +196,51 @@ class Batch:
         block = math.ceil(share / math.ceil(share / _BLOCK))
         self._size = block * math.ceil(share / block)
         arrays = to_device(arrays, cpu.device)
-        step = compiled.shared(_compiled, (static, self._replay), block, self._size, arrays=arrays)
-        self._call = functools.partial(step, arrays)
+        self._call = functools.partial(compiled.shared(_compiled, static, block, self._size, arrays=arrays), arrays)
         self._simulator = self.pool.on_host
-        self._shares = [slice(begin, begin + self._size) for begin in range(0, self.count, self._size)]
+        self._shares = [slice(begin, min(begin + self._size, self.count)) for begin in range(0, self.count, self._size)]
 
     def scenario(self, env: int) -> Scenario:
-        return self.pool.scenario(int(self.rows[PLACE, env]))
+        return self.pool.scenario(int(self.rows[self.at.state.scenario, env]))
 
-    def state(self, env: int) -> SimulatorState:
-        """One env's state, in full."""
-        return state_in(self.scenario(env), self.rows[:PUBLIC, env].astype(np.float64))
+    def column(self, env: int) -> list[float]:
+        """One env's reported rows."""
+        return self.rows[: self.reported, env].tolist()
+
+    def state(self, env: int, column: list[float] | None = None) -> SimulatorState:
+        """One env's state in full: now, or when it had an earlier `column` of this episode."""
+        scenario, column, at = self.scenario(env), column or self.column(env), self.at.state
+        timestep, outcome = int(column[at.timestep]), int(column[at.outcome])
+        return SimulatorState(
+            xy=np.array([column[at.pose.x], column[at.pose.y]]),
+            valid=True,
+            log_xy=scenario.log[:, :2].astype(np.float64),
+            log_valid=np.ones(len(scenario.log), bool),
+            sdc_paths=_paths(scenario),
+            origin=scenario.origin,
+            timestep=timestep,
+            collided=outcome == Outcome.COLLISION,
+            off_road=outcome == Outcome.OFF_ROAD,
+            yaw=np.float64(column[at.pose.yaw]),
+            speed=np.float64(column[at.pose.speed]),
+            others=scenario.others(timestep),
+            in_goal=bool(column[at.in_goal]),
+        )
+
+    def new_trace(self, env: int, first_column: list[float] | None = None) -> Trace:
+        """An empty trace of an env's episode."""
+        return Trace(self.state(env, first_column), term_names=self.term_names)
+
+    def trace_step(self, column: list[float]) -> tuple[float, ...]:
+        """An entry of `Trace.steps`."""
+        at, pose = self.at, self.at.state.pose
+        rows = pose.x, pose.y, pose.yaw, at.route_progress, at.off_route_distance
+        return *(column[row] for row in rows), *column[at.terms]
 
 
-def state_in(scenario: Scenario, row: np.ndarray) -> SimulatorState:
-    """The state of an episode of `scenario`, from its column of the matrix."""
-    pose, timestep, outcome = row[POSE], int(row[TIMESTEP]), int(row[OUTCOME])
-    log = scenario.log[:, :2].astype(np.float64), np.ones(len(scenario.log), bool)
-    now = timestep, outcome == Outcome.COLLISION, outcome == Outcome.OFF_ROAD, pose[2], pose[3]
-    state = SimulatorState(pose[:2], True, *log, _paths(scenario), scenario.origin, *now)
-    return state._replace(others=scenario.others(timestep), in_goal=bool(row[IN_GOAL]))
+def _widened(rows: np.ndarray, count: int) -> np.ndarray:
+    """A contiguous copy with `count` columns, of which the last ones may repeat."""
+    return rows.copy() if rows.shape[1] == count else rows.take(np.arange(count), axis=1, mode="clip")
 
 
 _recent_paths: weakref.WeakKeyDictionary[Scenario, Any] = weakref.WeakKeyDictionary()
@@ -192,8 +254,3 @@ def _paths(scenario: Scenario) -> Any:
             _recent_paths.clear()
         paths = _recent_paths[scenario] = scenario.sdc_paths
     return paths
-
-
-def trace_step(row: Any) -> tuple[float, ...]:
-    """An entry of `Trace.steps`, from an episode's column of the matrix."""
-    return *row[POSE][:3], row[PROGRESS], row[OFF_ROUTE], *row[TERMS]

@@ -21,6 +21,15 @@ _SMALL_CALL = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
 _TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
+# XLA leaves others, such as sort and scatter, to its runtime, which one kernel cannot call.
+_SIMPLE_OPERATIONS = """
+    abs add and argmax argmin atan2 broadcast_in_dim ceil clamp concatenate convert_element_type copy cos
+    custom_jvp_call div dynamic_slice eq exp expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p
+    logistic lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
+    round rsqrt select_n sign sin slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose
+    unstack xor
+"""
+_SIMPLE = frozenset(_SIMPLE_OPERATIONS.split())
 
 
 @functools.cache
@@ -50,6 +59,16 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not meet a NaN."""
     options = _tuning() | (_ONE_THREAD if _has_single_kernels() else {})
     return jax.jit(one_kernel(function), compiler_options=options)
+
+
+def fits_one_kernel(program: Any) -> bool:
+    """Whether a jaxpr has only operations that are known to compile inside a single kernel."""
+    for equation in program.eqns:
+        values = jax.tree.leaves(equation.params, is_leaf=lambda value: hasattr(value, "eqns"))
+        inner = [value for value in values if hasattr(value, "eqns")]
+        if equation.primitive.name not in _SIMPLE or not all(map(fits_one_kernel, inner)):
+            return False
+    return True
 
 
 def _marked(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,19 +1,46 @@
-"""What a step asks of the bank's paths and road. Each answer equals that of a search of everything."""
+"""What a step asks of the bank. Each answer equals that of a search of everything."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from routegym.arrays import Array, least, pick
-from routegym.envs.engine.bank import CHUNK, Bank, Layout, Places, Values
+from routegym.envs.dynamics import Pose
+from routegym.envs.engine.bank import CHUNK, EDGE_CELL_M, Bank, Layout, Line, Log, Places, Values
 from routegym.envs.engine.grid import CELL_M, bucket_of
-from routegym.envs.engine.ragged import Runs, ranked, settled, sweep, take
-from routegym.geometry import project, winding
+from routegym.envs.engine.ragged import Records, Runs, ranked, settled, sweep, take
+from routegym.geometry import project, to_frame, winding
 from routegym.projection import Projection, tie_cost
 from routegym.route import Span
 from routegym.scenarios.goals import passes_edge
 from routegym.scenarios.road import flanks, on_kerb, on_piece
 from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M
+
+_STEEPEST = 0.15  # of roads
+
+
+class Body(NamedTuple):
+    """The SDC as an oriented box. Each field is (envs,)."""
+
+    x: Array
+    y: Array
+    cos: Array
+    sin: Array
+    z: Array
+    length: Array
+    width: Array
+
+    def across(self) -> "Body":
+        """The same, in a form that broadcasts against (envs, n)."""
+        return Body(*(field[:, None] for field in self))
+
+    def sees(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """How far ahead of it a point is, and how far to its left."""
+        return to_frame(x - self.x, y - self.y, self.cos, self.sin)
+
+    def on_a_level_with(self, z: Array, squared_distance: Array) -> Array:
+        """Whether a road's slope could explain the height of something that far away."""
+        return abs(z - self.z) < LEVEL_M + _STEEPEST * jnp.sqrt(squared_distance)
 
 
 class Lookup(NamedTuple):
@@ -26,11 +53,15 @@ class Lookup(NamedTuple):
 
     @classmethod
     def of(cls, bank: Bank, layout: Layout, slot: Array) -> "Lookup":
-        def fields(table: Array) -> list[Array]:
-            rows, paths = take(table, slot), layout.paths
-            return [*rows[:, : -2 * paths].T, rows[:, -2 * paths : -paths], rows[:, -paths:]]
+        return cls(bank, layout, Places.of(take(bank.places, slot)), Values.of(take(bank.values, slot)))
 
-        return cls(bank, layout, Places(*fields(bank.places)), Values(*fields(bank.values)))
+    def first_pose(self) -> Pose:
+        return Pose(self.values.x, self.values.y, self.values.yaw, self.values.speed)
+
+    def body(self, pose: Pose, z: Array) -> Body:
+        """The SDC at a pose."""
+        x, y, cos, sin = map(settled, (pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)))
+        return Body(x, y, cos, sin, z, self.values.length, self.values.width)
 
     @property
     def scale(self) -> float:
@@ -120,14 +151,47 @@ class Lookup(NamedTuple):
         rounds = jnp.where(needed, _chunks(bucket), 0)
         return jnp.sqrt(sweep(visit, jnp.full_like(x, jnp.inf), (x, y, bucket), rounds))
 
-    def road_user(self, step: Array, index: Array) -> list[Array]:
-        """The fields of `Traffic` for the road users at `index` (envs, ...) among those of `step` (envs,)."""
-        fields = self.layout.traffic_fields
-        users = Runs.listed(self.bank.starts, step.reshape(-1, *[1] * (index.ndim - 1)), fields)
-        return users.at(self.bank.traffic, fields, index)
+    def road_users(self, step: Array) -> Records:
+        """The fields of `RoadUser` for everyone at a step of the bank."""
+        fields = self.layout.user_fields
+        return Records(self.bank.traffic, fields, Runs.listed(self.bank.starts, step, fields))
 
-    def ground(self, x: Array, y: Array, cos: Array, sin: Array, z: Array) -> tuple[Array, Array]:
-        """Whether a car that was at height `z` is off the road, and the height of the road that it is on now."""
+    def road_edges(self, body: Body) -> Records:
+        """The x, y, dx, dy and any height of some pieces of road edge, which include all those in range."""
+        fields = 5 if self.layout.heights else 4
+        bucket = bucket_of(body.x, body.y, EDGE_CELL_M, self.places.edge_bucket, self.places.edge_mask)
+        return Records(self.bank.segments, fields, Runs.listed(self.bank.starts, bucket, fields))
+
+    def log(self, step: Array | None = None) -> Log:
+        """The log at `step` (envs,), or all of it."""
+        steps = self.places.log_steps
+        index = jnp.minimum(jnp.arange(self.layout.log), steps[:, None] - 1) if step is None else step
+        records = Records(self.bank.points, len(Log._fields) - 1, Runs(self.places.log, steps))
+        return Log(*records.at(index))._replace(steps=steps)
+
+    def logged_pose(self, timestep: Array) -> Pose:
+        """Where the log is, or has ended."""
+        log = self.log(jnp.minimum(timestep, self.places.log_steps - 1))
+        return Pose(log.x, log.y, log.yaw, log.speed)
+
+    def on_route_lines(self) -> Line:
+        """Each field is (envs, paths, points)."""
+        first, counts, index = self.places.first_point, self.places.segments + 1, jnp.arange(self.layout.line)
+        repeats = (first == first[:, :1]) & (jnp.arange(self.layout.paths) > 0)
+        real = (index < counts[..., None]) & ~repeats[..., None]
+        x, y = Records(self.bank.points, 2, Runs(first, counts)).at(index * real)
+        return Line(x, y, jnp.where(real, index * PATH_SPACING_M, -1))
+
+    def off_route_line(self) -> Line:
+        """Each field is (envs, points)."""
+        counts, index = self.places.branch_points, jnp.arange(self.layout.line)
+        real = index < counts[:, None]
+        line = Line(*Records(self.bank.points, 3, Runs(self.places.branches, counts)).at(index * real))
+        return line._replace(arc=jnp.where(real, line.arc, -1))
+
+    def ground(self, body: Body) -> tuple[Array, Array]:
+        """Whether a car that was at its body's height is off the road, and the height of the road that it is on now."""
+        x, y, cos, sin, z = body.x, body.y, body.cos, body.sin, body.z
         fields = 8 if self.layout.heights else 6
 
         def visit(carry: Any, inputs: Any, round_: Array) -> Any:

@@ -1,15 +1,19 @@
 """The scenarios that are on the device: a whole set, or a changing part of one that is too large."""
 
 import functools
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.engine.bank import Bank, Layout, aligned, build_part, check_goals
+from routegym.envs.engine.bank import Bank, Layout
+from routegym.envs.engine.calls import to_device
+from routegym.envs.engine.filling import aligned, build_part, check_goals
 from routegym.envs.inputs import scenario_set
-from routegym.envs.simulator import MAX_STEP_M, Simulator, to_device
+from routegym.envs.parts import Parts
+from routegym.envs.settings import Scenarios, SimulatorSettings, check_names, config_of, parts_of
+from routegym.envs.simulator import Simulator
 from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario, ScenarioSet
 
@@ -29,26 +33,27 @@ class Pool:
         size: The most scenarios in each half. A set of up to twice as many is held whole. By default, 512 for
             a pack, and a set that is already in memory is held whole.
         seed: Fixes the order.
-        settings: The fields of `RewardConfig`.
+        settings: As for `Simulator`.
     """
 
     on_host: Simulator  # with its arrays in NumPy
 
-    def __init__(self, scenarios: Any, size: int | None = None, seed: int = 0, **settings: Any):
-        self._set_up(scenario_set(scenarios), size, RewardConfig.from_settings(settings), MAX_STEP_M)
+    def __init__(
+        self, scenarios: Scenarios, size: int | None = None, seed: int = 0, **settings: Unpack[SimulatorSettings]
+    ):
+        check_names(settings, SimulatorSettings)
+        self._set_up(scenario_set(scenarios), size, config_of(settings), parts_of(settings))
         self.restart(checks.whole_number("seed", seed))
 
     @classmethod
-    def unfilled(
-        cls, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float = MAX_STEP_M
-    ) -> "Pool":
+    def unfilled(cls, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, parts: Parts) -> "Pool":
         """A pool that waits for `restart` or `load`."""
         pool = object.__new__(cls)
-        pool._set_up(scenarios, size, config, max_step)
+        pool._set_up(scenarios, size, config, parts)
         return pool
 
-    def _set_up(self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, max_step: float) -> None:
-        self.scenarios, self._config = scenarios, config and config.full_sized()
+    def _set_up(self, scenarios: ScenarioSet, size: int | None, config: RewardConfig | None, parts: Parts) -> None:
+        self.scenarios, self._config, self.parts = scenarios, config, parts
         self.size = DEFAULT_SIZE if size is None else checks.whole_number("the pool's size", size, minimum=1)
         self.streams = len(scenarios) > 2 * self.size and not (size is None and scenarios.in_memory)
         self.first, self.count = 0, len(scenarios)
@@ -56,12 +61,21 @@ class Pool:
         """For each place in the simulator, the index in the set of the scenario that is there."""
         if not self.streams:
             self._resident = list(scenarios)
-            self.on_host = Simulator.holding(ScenarioSet(self._resident), config, max_step)
+            self.on_host = Simulator.holding(ScenarioSet(self._resident), config, parts)
             return
-        self._layout, self._resident = Layout.of(scenarios, config, max_step), [scenarios[0]] * (2 * self.size)
+        self._layout = Layout.of(scenarios, config, parts.max_step, parts.edges)
+        self._resident = [scenarios[0]] * (2 * self.size)
         sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
         summary = scenarios.summary()
-        sizes = summary.traffic, summary.road, summary.route, summary.kerbs, summary.goal_edges
+        sizes = (
+            summary.traffic,
+            summary.road,
+            summary.route,
+            summary.kerbs,
+            summary.goal_edges,
+            summary.log,
+            summary.line,
+        )
         largest = np.unique([size.argmax() for size in sizes])
         sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample
         usual, most = (build_part(list(scenarios[rows]), self._layout) for rows in (sample, largest))
@@ -116,6 +130,6 @@ class Pool:
                 both[1 - half] = self.on_host.bank[field].reshape(both.shape)[1 - half]
             arrays.append(both.reshape(-1, *new.shape[1:]))
         drawn = np.array([self.first, self.count], np.int32)
-        self.on_host = Simulator.tree_unflatten((self._layout, self._config), (Bank(*arrays), drawn))
+        self.on_host = Simulator.tree_unflatten((self._layout, self._config, self.parts), (Bank(*arrays), drawn))
         self.__dict__.pop("simulator", None)
         return self.count

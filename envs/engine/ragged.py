@@ -69,6 +69,23 @@ class Runs(NamedTuple):
         return [take(flat, self.first + index + field * self.length) for field in range(fields)]
 
 
+class Records(NamedTuple):
+    """A run for each env, with the array that holds them."""
+
+    flat: Array
+    fields: int
+    runs: Runs
+
+    def window(self, skipped: Array, width: int) -> list[Array]:
+        """Each field of the `width` records after the first `skipped`, as (envs, width). It may overrun the run."""
+        return self.runs.window(self.flat, self.fields, jnp.minimum(skipped, self.runs.length), width)
+
+    def at(self, index: Array) -> list[Array]:
+        """Each field of the records at `index` (envs, ...)."""
+        shape = *self.runs.first.shape, *[1] * (index.ndim - self.runs.first.ndim)
+        return Runs(self.runs.first.reshape(shape), self.runs.length.reshape(shape)).at(self.flat, self.fields, index)
+
+
 def ranked(cost: Array, index: Array, bits: int) -> Array:
     """An integer that sorts like a non-negative float32 `cost` and holds `index` in its low bits.
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from scipy.spatial import cKDTree
 
 from routegym import checks
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording, Track, check_size
-from routegym.scenarios.scenario import CAR_SIZE_M, Unusable
+from routegym.scenarios.scenario import CAR_SIZE_M, Kind, Unusable
 from routegym.scenarios.tracks import MAX_TRAFFIC_ROWS
 
 _STEP_S = 0.1
@@ -19,7 +20,11 @@ _RECORDING_CAR = "AV"
 _REAR_AXLE_M = 1.4  # the recording car's position is this far behind its centre
 _SEAM_M = 0.1  # drivable areas that are meant to meet may be twice this far apart
 _STATE = ["position_x", "position_y", "heading", "velocity_x", "velocity_y"]
-_VEHICLES = {"vehicle", "bus", "motorcyclist"}
+_KINDS = {
+    **dict.fromkeys(["vehicle", "bus", "motorcyclist"], Kind.VEHICLE),
+    "pedestrian": Kind.PEDESTRIAN,
+    "cyclist": Kind.CYCLIST,
+}
 # The files give no sizes. Types that are not here ("background", "unknown") are not on the road for certain.
 _SIZES_M = {
     "vehicle": CAR_SIZE_M,
@@ -78,7 +83,8 @@ def _tracks(table: Any) -> list[Track]:
             state[:, :2] += _REAR_AXLE_M * np.column_stack([np.cos(state[:, 2]), np.sin(state[:, 2])])
         if kind in _SIZES_M:
             motion = steps[rows] * _STEP_S, state[:, :2], state[:, 2], state[:, 3:]
-            tracks.append(Track(name, *motion, _SIZES_M[kind], kind in _VEHICLES))
+            ours = _KINDS.get(kind, Kind.OBSTACLE)
+            tracks.append(Track(name, *motion, _SIZES_M[kind], is_vehicle=ours == Kind.VEHICLE, kind=ours))
     return tracks
 
 
@@ -118,7 +124,6 @@ def _outline(areas: list[np.ndarray]) -> list[np.ndarray]:
     """The rings (n, 3) round the union of polygons, with the inside on their left."""
     if not (areas := [area for area in areas if len(area) > 2]):
         return []
-    shapely = checks.extra("shapely", "argoverse")
     polygons = shapely.make_valid([shapely.Polygon(area[:, :2]) for area in areas])
     grown = shapely.union_all(shapely.buffer(polygons, _SEAM_M, join_style="mitre"))
     united = shapely.orient_polygons(shapely.get_parts(grown.buffer(-_SEAM_M, join_style="mitre")))

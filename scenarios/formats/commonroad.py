@@ -14,9 +14,15 @@ from routegym.geometry import arc_lengths, interpolate
 from routegym.scenarios.formats.commonroad_lanes import Lanelets
 from routegym.scenarios.formats.commonroad_shapes import Trailer, boxes, child, middle, number, outlines, point, turned
 from routegym.scenarios.recording import Recording, Task, Track, check_size
-from routegym.scenarios.scenario import Unusable
+from routegym.scenarios.scenario import Kind, Unusable
 
 _VEHICLES = {"car", "truck", "bus", "motorcycle", "taxi", "priorityVehicle"}
+_KINDS = {
+    **dict.fromkeys([*_VEHICLES, "train", "parkedVehicle"], Kind.VEHICLE),
+    **dict.fromkeys(["constructionZone", "roadBoundary", "building", "pillar", "median_strip"], Kind.OBSTACLE),
+    "pedestrian": Kind.PEDESTRIAN,
+    "bicycle": Kind.CYCLIST,
+}
 _OBSTACLES = {"obstacle", "dynamicObstacle", "staticObstacle", "environmentObstacle"}
 _ROUND_A_POINT_M = np.array([[1.0, 0], [0, 1], [-1, 0], [0, -1]])  # the region of a goal that is a point
 
@@ -123,7 +129,9 @@ def _tracks(obstacle: Element, step: float, lanelets: Lanelets) -> list[Track]:
     state = _State(*np.array(table).T)
     xy, yaw = np.column_stack([state.x, state.y]), np.nan_to_num(state.yaw)
     velocity = state.speed[:, None] * np.column_stack([np.cos(state.yaw), np.sin(state.yaw)])
-    track = Track(name, state.time, xy, state.yaw, velocity, (0, 0), False, _heights(state.z), lapses=False)
+    written = obstacle.findtext("type", "").strip()
+    track = Track(name, state.time, xy, state.yaw, velocity, is_vehicle=False, z=_heights(state.z), lapses=False)
+    track = track._replace(kind=_KINDS.get(written, Kind.UNKNOWN))
 
     if obstacle.tag in ("staticObstacle", "environmentObstacle") or obstacle.findtext("role", "").strip() == "static":
         xy, yaw, state = xy[:1], yaw[:1], _State(*(column[:1] for column in state))
@@ -135,7 +143,7 @@ def _tracks(obstacle: Element, step: float, lanelets: Lanelets) -> list[Track]:
         ]
     else:
         corners = np.concat(parts)
-        is_vehicle = bool(recorded) and obstacle.findtext("type", "").strip() in _VEHICLES
+        is_vehicle = bool(recorded) and written in _VEHICLES
         size = tuple(np.ptp(corners, axis=0))
         tracks = [track._replace(xy=xy + turned(middle(corners), yaw), size=size, is_vehicle=is_vehicle)]
     if (truck := shape.find(".//semiTrailerTruckShape")) is None:

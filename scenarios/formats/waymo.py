@@ -15,9 +15,10 @@ from routegym import checks
 from routegym.geometry import arc_lengths, interpolate
 from routegym.scenarios.lanes import MAX_LANES_M, Lane
 from routegym.scenarios.recording import MAX_BYTES, Recording, Track
-from routegym.scenarios.scenario import Skipped, Unusable
+from routegym.scenarios.scenario import Kind, Skipped, Unusable
 
 _VEHICLE, _BIKE_LANE = 1, 3
+_KINDS = {_VEHICLE: Kind.VEHICLE, 2: Kind.PEDESTRIAN, 3: Kind.CYCLIST}
 # Lanes have no widths, so each reaches to the nearest road edge, within these limits.
 _HALF_WIDTH_M = (1.6, 2.6)
 _HALF_WIDTH_WITHOUT_EDGES_M = 2.0
@@ -139,6 +140,7 @@ def _track(track: Any, times: np.ndarray, states: list[Any]) -> Track:
         velocity=np.column_stack([vx, vy]),
         size=(np.median(length), np.median(width)),
         is_vehicle=track.type == _VEHICLE,
+        kind=_KINDS.get(track.type, Kind.UNKNOWN),
         z=z - height / 2 if z.any() else None,
     )
 
