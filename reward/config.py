@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -77,11 +77,14 @@ class RewardConfig(_Settings):
 
     __slots__ = ()
 
-    def __new__(cls, *values: Any, **settings: Any) -> Self:
+    def _new(cls: Any, *values: Any, **settings: Any) -> Any:
         if unknown := sorted(settings.keys() - cls._fields):
             raise TypeError(f"unknown reward setting {unknown[0]!r}; the settings are {', '.join(cls._fields)}")
         given = _Settings(*values, **settings)
-        return super().__new__(cls, *map(_checked, cls._fields, given))
+        return _Settings.__new__(cls, *map(_checked, cls._fields, given))
+
+    if not TYPE_CHECKING:  # a checker is better served by the fields than by this signature
+        __new__ = _new
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Self:  # type: ignore[override]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from routegym.scenarios.scenario import (
 from routegym.scenarios.scenes import scene_of
 from routegym.scenarios.tracks import MAX_STEPS, Z
 
-EGOS = ("default", "recorded")
+Ego: TypeAlias = Literal["default", "recorded"]
+EGOS = get_args(Ego)
 MAX_LOG_SPEED_M_S = 100.0  # a track that is faster than this has jumped
 MAX_TIME_LIMIT = 2**24  # steps, or 19 days: what float32 counts exactly
 _ON_LANE_M = 3.0  # from the closest node of the lane graph

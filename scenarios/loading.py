@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from routegym.scenarios import pack
-from routegym.scenarios.builder import check_ego, scenarios_of
+from routegym.scenarios.builder import Ego, check_ego, scenarios_of
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Skipped, Unusable
@@ -17,7 +17,7 @@ _READERS = {"commonroad": r"\.(xml|pb)$", "argoverse": r"\.parquet$", "waymo": r
 _KINDS = f"CommonRoad .xml, Argoverse scenario_*.parquet, Waymo .tfrecord-N-of-M or a pack (*{pack.SUFFIX})"
 
 
-def load(path: str | os.PathLike[str], ego: str = "default") -> ScenarioSet:
+def load(path: str | os.PathLike[str], ego: Ego = "default") -> ScenarioSet:
     """The scenarios of a file or a pack, or of all those in a folder and below it.
 
     Args:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from routegym import checks
-from routegym.scenarios.builder import check_ego, scenarios_of
+from routegym.scenarios.builder import Ego, check_ego, scenarios_of
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Recording, Task, Track
 from routegym.scenarios.scenario import Kind, Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
 
 
-def build(recording: Recording, ego: str = "default") -> ScenarioSet:
+def build(recording: Recording, ego: Ego = "default") -> ScenarioSet:
     """The scenarios of a recording's tasks or, if it has none or `ego` is `"recorded"`, of each vehicle that moves.
 
     Raises:

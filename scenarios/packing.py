@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from routegym import checks
 from routegym.scenarios import pack
-from routegym.scenarios.builder import check_ego
+from routegym.scenarios.builder import Ego, check_ego
 from routegym.scenarios.loading import files_in, read_file, without_copies
 from routegym.scenarios.pack_merging import Written
 from routegym.scenarios.pack_output import writing
@@ -28,7 +28,7 @@ class PackReport(NamedTuple):
     skipped: collections.Counter[str]  # how often each reason came up
 
 
-def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", workers: int = 1) -> PackReport:
+def write_pack(sources: Any, out: str | os.PathLike[str], ego: Ego = "default", workers: int = 1) -> PackReport:
     """Write one pack. If anything goes wrong, a file that is already at `out` stays as it is.
 
     Args:

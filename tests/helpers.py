@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import shapely
 
 from routegym.scenarios import ScenarioSet
 from routegym.scenarios.builder import scenarios_of
@@ -45,6 +46,11 @@ def circle(radius, turns=1.0, count=400):
 def eight(size):
     t = np.linspace(0, 2 * np.pi, 600)
     return size * np.column_stack([np.sin(t), np.sin(t) * np.cos(t)])
+
+
+def box(xy, yaw, size):
+    corners = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)]) * size / 2
+    return shapely.Polygon(corners @ [[np.cos(yaw), np.sin(yaw)], [-np.sin(yaw), np.cos(yaw)]] + xy)
 
 
 class Puppet(gym.Env):

@@ -22,6 +22,7 @@ SCENE = {
     "traffic": [[0, 0, 3, 4, 1, 6, 8, 4.5, 2], [0, 1, 9, 9, 0, 0, 0, 1, 0.5], [1, 0, 3.5, 5, 1, 6, 8, 4.5, 2]],
     "place": "ZAM_Straße",
     "kerbs": [[2, -1.5, 32, 38.5], [28, 41.5, -2, 1.5]],
+    "kinds": [1, 2],
     "road_z": [[5, 6]],
     "traffic_z": [5.125, 0, 5.25],
     "kerb_z": [5.5, 5.75],
@@ -37,7 +38,7 @@ SCENARIO = {
     "off_route": [[[0, 0], [-8, 6]]],
     "span": [[0, 5], [0, 2.5]],
     "goal_region": [[2, 3, 4, 3], [4, 3, 3, 5], [3, 5, 2, 3]],
-    "route_z": [5, 5.125, 5.25, 5, 5.125],
+    "log_z": [5, 5.125],
 }
 
 
@@ -78,6 +79,7 @@ def test_a_stored_pack_of_format_2_gives_its_values():
     summary = scenarios.summary()
     assert plain((summary.paths, summary.crowd, summary.road, summary.route)) == [[2] * 3, [2] * 3, [50] * 3, [5] * 3]
     assert plain((summary.kerbs, summary.goal_edges, summary.heights)) == [[2, 2, 0], [3, 3, 0], [1, 1, 0]]
+    assert plain((summary.log, summary.line)) == [[2] * 3, [3] * 3]
     assert summary.generated.tolist() == [0, 0, 1]
 
 
@@ -131,8 +133,8 @@ def test_a_pack_with_unknown_names_is_read_but_not_packed_again(later):
 
 
 def test_a_value_that_would_need_pickling_is_refused(tmp_path):
-    scenario = dataclasses.replace(load(FORMAT_2)[0], route_z=np.array([{}]))
-    with pytest.raises(ValueError, match="route_z cannot be packed"):
+    scenario = dataclasses.replace(load(FORMAT_2)[0], log_z=np.array([{}]))
+    with pytest.raises(ValueError, match="log_z cannot be packed"):
         write_pack([scenario], tmp_path / "a.pack")
 
 

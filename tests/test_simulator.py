@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import shapely
-from helpers import along, car, lane, python, scene
+from helpers import along, box, car, lane, python, scene
 
 import routegym
 from routegym import Paths, SimulatorState
 from routegym.envs import Simulator, View, follow
-from routegym.envs.dynamics import Pose, drive
+from routegym.envs.dynamics import Pose, bicycle
 from routegym.metrics import OffRouteMetric
 from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.recording import Recording, Task
@@ -20,11 +20,6 @@ from routegym.wrappers import Outcome
 
 ROAD = [lane((-100, 0), (300, 0)), lane((-100, 3.5), (300, 3.5))]
 DRIVE = car(along([(0, 0), (100, 0)], 1))
-
-
-def box(xy, yaw, size):
-    corners = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)]) * size / 2
-    return shapely.Polygon(corners @ [[np.cos(yaw), np.sin(yaw)], [-np.sin(yaw), np.cos(yaw)]] + xy)
 
 
 def crowded():
@@ -43,11 +38,13 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
     steps = [rng.integers(1, len(scenarios[i].log)) for i in index]
     poses = np.array([scenarios[i].log[t] for i, t in zip(index, steps, strict=True)])
     poses = (poses + rng.normal(0, (2.5, 2.5, 0.7, 0), (count, 4))).astype(np.float32)
-    state = simulator.first_state(jnp.asarray(index))
+    state = simulator.reset(index)[0]
     # As cars that were off route, so that whole paths count, as they do for the metric.
     lost = state.progress._replace(off_route=jnp.ones(count))
-    state = state._replace(pose=Pose(*poses.T), timestep=jnp.asarray(steps) - 1, progress=lost)
-    state, step = jax.device_get(jax.jit(Simulator.advance)(simulator, state, state.pose, jnp.ones(count, bool)))
+    state = state._replace(
+        pose=Pose(*poses.T)._replace(speed=jnp.zeros(count)), timestep=jnp.asarray(steps) - 1, progress=lost
+    )
+    state, step = jax.device_get(simulator.step(state, jnp.zeros((count, 2))))
     seen, off_road = View.of(step.observation).users, []
     for env, (i, t, pose) in enumerate(zip(index, steps, poses.astype(float), strict=True)):
         scenario, centre = scenarios[i], shapely.Point(pose[:2])
@@ -55,7 +52,7 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
         assert step.off_route_distance[env] == pytest.approx(OffRouteMetric().compute(full).value, abs=5e-3)
 
         others = scenario.others(t)
-        boxes = np.array([box(*other) for other in zip(*others[:3], strict=True)], object)
+        boxes = np.array([box(*other) for other in zip(others.xy, others.yaw, others.size, strict=True)], object)
         touching = shapely.intersects(boxes, box(pose[:2], pose[2], np.array(scenario.size)))
         assert step.contact[env] == touching.any()
         gaps = np.sort(np.where(touching, 0, shapely.distance(boxes, centre)))[:8]
@@ -130,12 +127,12 @@ def test_a_driver_that_takes_the_wrong_branch_ends_off_route(source, request):
 def test_the_car_obeys_its_limits():
     speeds, rng = jnp.linspace(0.5, 40, 200), np.random.default_rng(0)
     pose = Pose(*jnp.zeros((3, 200)), speeds)
-    after = drive(pose, rng.choice([-5, -1, 0.3, 1], (200, 2)))
+    after = bicycle(pose, rng.choice([-1, 0.3, 1], (200, 2)))
     longitudinal, lateral = (after.speed - speeds) / 0.1, after.yaw / 0.1 * (after.speed + speeds) / 2
     assert np.hypot(longitudinal, lateral).max() == pytest.approx(8, abs=1e-3)
     assert 0 <= after.speed.min() <= after.speed.max() <= 40
     slow = Pose(0.0, 0.0, 0.0, 2.0)
-    track = [slow := drive(slow, jnp.array([0.0, 1])) for _ in range(150)]
+    track = [slow := bicycle(slow, jnp.array([0.0, 1])) for _ in range(150)]
     assert np.ptp([p.y for p in track]) == pytest.approx(2 / 0.22, abs=0.01)  # the turning circle
 
 

@@ -21,6 +21,8 @@ _SMALL_CALL = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
 _TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
+# XLA hands large sums to a library, which one kernel cannot call. Releases that do not have no such option.
+_NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # XLA leaves others, such as sort and scatter, to its runtime, which one kernel cannot call.
 _SIMPLE_OPERATIONS = """
     abs add and argmax argmin atan2 broadcast_in_dim ceil clamp concatenate convert_element_type copy cos
@@ -57,7 +59,7 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not meet a NaN."""
-    options = _tuning() | (_ONE_THREAD if _has_single_kernels() else {})
+    options = _tuning() | (_ONE_THREAD | _no_library() if _has_single_kernels() else {})
     return jax.jit(one_kernel(function), compiler_options=options)
 
 
@@ -104,6 +106,15 @@ def _tuning() -> dict[str, Any]:
         _warn("the compiler's tuning options", error)
         return {}
     return _TUNING
+
+
+@functools.cache
+def _no_library() -> dict[str, Any]:
+    try:
+        _probe(_doubled, device(), _NO_LIBRARY)
+    except Exception:
+        return {}
+    return _NO_LIBRARY
 
 
 def _doubled(values: Array) -> Array:
