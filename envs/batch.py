@@ -73,11 +73,11 @@ def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Array]:
 
 def _compiled(static: Any, block: int, count: int) -> Any:
     """`_step` on `count` envs, `block` at a time."""
-    step_block = cpu.one_kernel(functools.partial(_step, static))
 
     def step(arrays: Any, rows: Array) -> tuple[Array, Array]:
         def one_block(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
             first = number * block
+            step_block = cpu.loop_body(functools.partial(_step, static))
             new_rows, observation = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
             write = lax.dynamic_update_slice_in_dim
             return write(results[0], new_rows, first, axis=1), write(results[1], observation, first, axis=0)

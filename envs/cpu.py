@@ -6,6 +6,7 @@ which takes several times as long as the work in a batch of under a hundred envs
 The short cuts are outside JAX's stable interface. Each is tried once on a tiny function, and left out if it fails.
 """
 
+import contextvars
 import functools
 import warnings
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _SMALL_CALL = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
 _TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
+
+_within_kernel = contextvars.ContextVar("within_kernel", default=False)
 
 
 @functools.cache
@@ -38,18 +41,27 @@ def device() -> Any:
     return own
 
 
-def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, as a single kernel within `jit` below. It must not scatter.
+def loop_body(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, as a kernel of its own if it is being traced within `jit` below, and otherwise as it is.
 
-    XLA may refuse a kernel in which a loop has a long body, unless that body is itself one kernel.
+    XLA refuses to make one kernel of a loop with a long body, unless that body is itself one kernel.
     """
-    return _marked(function) if _has_single_kernels() else function
+    return _marked(function) if _within_kernel.get() else function
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not meet a NaN."""
-    options = _tuning() | (_ONE_THREAD if _has_single_kernels() else {})
-    return jax.jit(one_kernel(function), compiler_options=options)
+    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not scatter, or meet a NaN."""
+    if not _has_single_kernels():
+        return jax.jit(function, compiler_options=_tuning())
+
+    def within_kernel(*arguments: Any) -> Any:
+        token = _within_kernel.set(True)
+        try:
+            return function(*arguments)
+        finally:
+            _within_kernel.reset(token)
+
+    return jax.jit(_marked(within_kernel), compiler_options=_tuning() | _ONE_THREAD)
 
 
 def _marked(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from routegym.arrays import BLOCK, Array
+from routegym.envs import cpu
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
@@ -102,7 +103,8 @@ def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any
     """
 
     def repeat(carry: Carry, inputs: Any, rounds: Array) -> Carry:
-        return lax.fori_loop(np.int32(0), rounds.max(), lambda i, carry: in_32_bits(visit(carry, inputs, i)), carry)
+        body = cpu.loop_body(lambda i, carry: in_32_bits(visit(carry, inputs, i)))
+        return lax.fori_loop(np.int32(0), rounds.max(), body, carry)
 
     carry, rounds = in_32_bits((carry, rounds))
     count = len(rounds)
