@@ -27,6 +27,7 @@ def crowded_road():
     return scene([lane((0, 0), (200, 0))], car([(10 + i, 0) for i in range(60)]), *parked)
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="needs a profiler that lists the kernels run")
 @pytest.mark.parametrize(("count", "crowded"), [(1, False), (64, False), (64, True)])
 def test_a_step_runs_as_one_kernel(generated, tmp_path, count, crowded):
     arguments = {"scenarios": crowded_road(), "terminate_off_route": False} if crowded else {"scenarios": generated}
@@ -37,7 +38,7 @@ def test_a_step_runs_as_one_kernel(generated, tmp_path, count, crowded):
     (trace,) = tmp_path.rglob("perfetto_trace.json.gz")
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     kernels = [event["name"] for event in events if "hlo_op" in event.get("args", {})]
-    assert len(kernels) == 1
+    assert len(kernels) == 1, kernels
 
 
 @pytest.mark.parametrize(
