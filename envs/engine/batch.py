@@ -93,11 +93,10 @@ def _compiled(static: Any, block: int, count: int) -> Any:
     _, _, parts = static
     if not parts.fit_one_kernel:
         return jax.jit(functools.partial(_step, static))
-    step_block = cpu.one_kernel(functools.partial(_step, static))
 
     def step(arrays: Any, rows: Array) -> tuple[Array, Any]:
         def one_block(number: Array, results: tuple[Array, Any]) -> tuple[Array, Any]:
-            first = number * block
+            first, step_block = number * block, cpu.loop_body(functools.partial(_step, static))
             new_rows, seen = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
             rows_so_far, seen_so_far = results
             return (

@@ -6,6 +6,7 @@ which takes several times as long as the work in a batch of under a hundred envs
 The short cuts are outside JAX's stable interface. Each is tried once on a tiny function, and left out if it fails.
 """
 
+import contextvars
 import functools
 import warnings
 from collections.abc import Callable
@@ -33,6 +34,8 @@ _SIMPLE_OPERATIONS = """
 """
 _SIMPLE = frozenset(_SIMPLE_OPERATIONS.split())
 
+_within_kernel = contextvars.ContextVar("within_kernel", default=False)
+
 
 @functools.cache
 def device() -> Any:
@@ -49,18 +52,27 @@ def device() -> Any:
     return own
 
 
-def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, as a single kernel within `jit` below. It must not scatter.
+def loop_body(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, as a kernel of its own if it is being traced within `jit` below, and otherwise as it is.
 
-    XLA may refuse a kernel in which a loop has a long body, unless that body is itself one kernel.
+    XLA refuses to make one kernel of a loop with a long body, unless that body is itself one kernel.
     """
-    return _marked(function) if _has_single_kernels() else function
+    return _marked(function) if _within_kernel.get() else function
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not meet a NaN."""
-    options = _tuning() | (_ONE_THREAD | _no_library() if _has_single_kernels() else {})
-    return jax.jit(one_kernel(function), compiler_options=options)
+    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not scatter, or meet a NaN."""
+    if not _has_single_kernels():
+        return jax.jit(function, compiler_options=_tuning())
+
+    def within_kernel(*arguments: Any) -> Any:
+        token = _within_kernel.set(True)
+        try:
+            return function(*arguments)
+        finally:
+            _within_kernel.reset(token)
+
+    return jax.jit(_marked(within_kernel), compiler_options=_tuning() | _ONE_THREAD | _no_library())
 
 
 def fits_one_kernel(program: Any) -> bool:
