@@ -13,13 +13,15 @@ from routegym.projection import MAX_DISTANCE_M, Projection, reach
 from routegym.scale import scale_of
 from routegym.span import PARKED_M, route_span
 from routegym.state import Paths, SimulatorState, origin_near
-from routegym.table import ARC, Lines, Point, Query, Table, X, Y
+from routegym.table import ARC, Lines, Point, Query, Table, X, Y, if_any
+from routegym.tidy import nearly_closed
 from routegym.trees import mapped, put_padded
 
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
 _MODEL_EXTENT_M = 30.0  # a simulator's paths are a model's only if they fit in this,
 _MODEL_SCALE = 0.2  # and are tighter than any road
 _LEAST_SHARE = 0.8
+_GRID = 0.85  # of a loop, where a starting grid can begin
 _CROSSING_COS = 0.9  # two stretches cross if they are less parallel than this
 
 
@@ -28,11 +30,16 @@ class Lanes(NamedTuple):
 
     start: Array  # the arc length abreast of the route's beginning; negative on a lane that begins later
     goal: Array  # on a circuit, the arc length of all laps
-    lap: Array  # the length of one lap, or 0 on an open route
+    lap: Array  # the length of one lap, or 0 on an open route, unless that is a loop with a gap after its goal
     start_x: Array
     start_y: Array
     end_x: Array
     end_y: Array
+
+    @property
+    def whole_laps(self) -> Array:
+        """Whether the goal is whole laps from wherever a car starts."""
+        return (self.lap > 0) & (self.goal >= self.lap)
 
 
 class Ends(NamedTuple):
@@ -95,17 +102,21 @@ class Route(NamedTuple):
         laps = None if laps is None else checks.whole_number("laps", laps, minimum=1)
         lines, closed = lanes.read(name, points, width, laps)
         wrong = [lanes.measured(path[:, :2]) for path in lanes.polylines("off_route", off_route).values()]
-        origin, scale = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
+        origin, (scale, real_share) = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
         for line in lines + wrong:
             line[:, :2] -= origin
-        lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
         start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
+        gapped = not closed and len(lines) == 1 and nearly_closed(lines[0])
+        if gapped:
+            lines = [lanes.measured(np.concat([lines[0], lines[0][:1]]))]
+        lap = np.array([line[-1, ARC] for line in lines]) * (closed or gapped)
+        lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
         if len(lines) > 1 and not closed:
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
-        route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap=goal * closed)
+        route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap)
         # Within the default limit, only steps that leap across bends save this much. Between edges, any line is fair.
-        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE))
+        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE * real_share))
 
     @classmethod
     def from_state(cls, state: SimulatorState, max_distance: float | None = None) -> "Route":
@@ -147,7 +158,8 @@ class Route(NamedTuple):
         pieces = [lanes.end_to_end([line, line]) if lap.any() else [line] for line in lines]
         table, places = Table.of([*pieces, lanes.end_to_end(wrong or [_NOWHERE])])
         first = np.array([interpolate(at, line[:, ARC], line[:, :2]) for at, line in zip(start, lines, strict=True)])
-        last = np.array([line[-1] for line in lines])
+        ends = np.where(goal < lap, goal, np.inf)
+        last = np.array([interpolate(at, line[:, ARC], line[:, :2]) for at, line in zip(ends, lines, strict=True)])
         return cls(
             origin=origin,
             scale=np.float64(scale),
@@ -189,7 +201,7 @@ class Route(NamedTuple):
     @property
     def closed(self) -> Array:
         """Whether it is a circuit."""
-        return self.lanes.lap[..., 0] > 0
+        return self.lanes.whole_laps[..., 0]
 
     @property
     def has_off_route(self) -> Array:
@@ -204,7 +216,7 @@ class Route(NamedTuple):
         table = Table(*map(np.asarray, self.table))
         here = np.column_stack([table.x, table.y]) + np.asarray(self.origin)
         there = here + np.column_stack([table.dx, table.dy])
-        counts = np.asarray(self.on_route.count) // (2 if self.closed else 1)
+        counts = np.asarray(self.on_route.count) // (2 if self.lanes.lap[0] else 1)
         on_route = [np.arange(at, at + count) for at, count in zip(self.on_route.first, counts, strict=True)]
         wrong = int(self.off_route.first[0]) + np.arange(int(self.off_route.count[0]))
         off_route = np.split(wrong, np.flatnonzero(table.arc[wrong[1:]] != table.next_arc[wrong[:-1]]) + 1)
@@ -234,13 +246,14 @@ class Route(NamedTuple):
         lane = (found.distance - found.edge).argmin(axis=-1)
         abreast = lanes.start + across(pick(found.arc - lanes.start, lane))
         start = xp.where(~closed & (abreast < lines.begin - limit), abreast, found.arc)
-        goal = xp.where(closed, start + lanes.goal, lanes.goal)
+        # On a loop with a gap, a car that is nearly at the goal is on the grid behind the line.
+        goal = xp.where(lanes.whole_laps, start + lanes.goal, lanes.goal + lanes.lap * (start > _GRID * lanes.goal))
         ends = Ends(
-            x=xp.where(closed, found.x, lanes.end_x),
-            y=xp.where(closed, found.y, lanes.end_y),
+            x=xp.where(lanes.whole_laps, found.x, lanes.end_x),
+            y=xp.where(lanes.whole_laps, found.y, lanes.end_y),
             arc=xp.where(closed, goal, lines.end),
         )
-        return Span(start, goal, ends, self._crossing(x, y, found, lane, limit, away & closed)), found.arc
+        return Span(start, goal, ends, self._crossing(x, y, found, lane, limit, away & lanes.whole_laps)), found.arc
 
     def _crossing(self, x: Array, y: Array, found: Point, lane: Array, limit: Array, wanted: Array) -> Crossing:
         xp, lap, clear = namespace(found.arc), self.lanes.lap, 2 * reach(0, limit)
@@ -302,16 +315,15 @@ class Route(NamedTuple):
         return namespace(cursor) is not np or bool((span.ends.arc - cursor <= across(radius)).any())
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
-        xp = namespace(x, self.scale)
-        needed = needed & self.has_off_route
-        if xp is np and not np.any(needed):
-            return np.inf
-        table, lines = self.table.flattened(self.off_route)
-        x, y = across(x), across(y)
-        query = Query(x, y, lines.begin + 0 * x, lines.end)
-        needed = across(needed)
-        segment = table.search_far(lines, query, needed, xp.broadcast_to(lines.first, query.low.shape))
-        return xp.where(needed, table.point(segment, query).distance, xp.inf)[..., 0][()]
+        xp, needed = namespace(x, self.scale), needed & self.has_off_route
+
+        def search() -> Array:
+            table, lines = self.table.flattened(self.off_route)
+            query = Query(across(x), across(y), lines.begin + 0 * across(x), lines.end)
+            segment = table.search_far(lines, query, across(needed), xp.broadcast_to(lines.first, query.low.shape))
+            return xp.where(needed, table.point(segment, query).distance[..., 0], xp.inf)[()]
+
+        return if_any(needed, search, xp.full_like(x, xp.inf)[()])
 
 
 def _usable(lines: list[np.ndarray]) -> list[np.ndarray]:
@@ -325,5 +337,5 @@ def _model_scale(lines: list[np.ndarray]) -> float:
     """The scale of a simulator's paths. Those of full-sized roads keep the metric's limits, however short."""
     if any(np.ptp(line[:, :2], axis=0).max() > _MODEL_EXTENT_M for line in lines):
         return 1.0
-    scale = max(scale_of(line, closed=False) for line in lines)
+    scale = max(scale_of(line, closed=False).factor for line in lines)
     return scale if scale < _MODEL_SCALE else 1.0

@@ -137,8 +137,7 @@ class Table(NamedTuple):
         """The closest segment of a stretch of any length where `wanted`, and `otherwise` elsewhere."""
         xp = namespace(wanted, otherwise, *query)
         if xp is not np:
-            search = lambda: xp.where(wanted, self._march(lines, query, wanted), otherwise)  # noqa: E731
-            return sys.modules["jax"].lax.cond(wanted.any(), search, lambda: otherwise)
+            return if_any(wanted, lambda: xp.where(wanted, self._march(lines, query, wanted), otherwise), otherwise)
         if not wanted.any():
             return otherwise
         rows, found = np.broadcast_to(wanted, otherwise.shape), otherwise.copy()
@@ -250,6 +249,13 @@ def _least(cost: Array) -> tuple[Array, Array]:
     bits = sys.modules["jax"].lax.stop_gradient(cost).view(f"int{8 * cost.itemsize}")
     ranked = (bits & -width | xp.arange(width, dtype=bits.dtype)).min(axis=-1)
     return (ranked & -width).view(cost.dtype), ranked & width - 1
+
+
+def if_any(wanted: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """`compute()` if any element is `wanted`, and at no cost `otherwise` if none is."""
+    if namespace(wanted) is np:
+        return compute() if np.any(wanted) else otherwise
+    return sys.modules["jax"].lax.cond(wanted.any(), compute, lambda: otherwise)
 
 
 def _repeat(more: Callable[[Any], Array], visit: Callable[[Any], Any], state: Any) -> Any:

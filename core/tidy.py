@@ -16,6 +16,8 @@ _REVERSAL = np.radians(150)
 _IN_LINE = np.radians(65)  # a hexagon's corners still are
 _JITTER_STEP_M = 2.0  # between two fixes of a poor GPS receiver at rest
 _SMALL_FOLD_M = 5.0
+_ASIDE_M = 1.5  # how far two recordings of one road can be apart
+_DEGREES = 1.5  # a longer route may be a model's, in metres
 
 
 def tidied(name: str, line: np.ndarray) -> np.ndarray:
@@ -59,6 +61,13 @@ def as_circuit(line: np.ndarray, insist: bool) -> np.ndarray | None:
     return np.concat([line, line[:1]]) if meet or follows or insist else None
 
 
+def nearly_closed(line: np.ndarray) -> bool:
+    """Whether a line that is no circuit is a loop, with its ends in line and a short way apart."""
+    if len(line) < 4 or math.dist(line[0, :2], line[-1, :2]) > _steps(line).sum() / 20:
+        return False
+    return bool((turns(line[[-2, -1, 0, 1]]) < _IN_LINE).all())
+
+
 def _without_overlap(line: np.ndarray, length: float, spacing: float) -> np.ndarray | None:
     """The points of one lap, if the line runs on past its first point for up to a tenth of its length."""
     arc, tolerance = arc_lengths(line), min(spacing / 2, length / 200, 1.0)
@@ -99,7 +108,7 @@ def _named(point: np.ndarray) -> str:
 
 def _refuse_degrees(name: str, line: np.ndarray) -> None:
     smaller, larger = sorted(abs(line[0, :2]))
-    if smaller <= 90 and larger <= 180 and _extent(line) < min(0.7, larger / 10):
+    if smaller <= 90 and larger <= 180 and _extent(line) < larger / 10 and _steps(line).sum() < _DEGREES:
         raise ValueError(
             f"{name} looks like degrees of longitude and latitude: it stays within {_extent(line):.2g} of "
             f"{_named(line[0])}. Project it, and the car's position, to metres"
@@ -120,13 +129,15 @@ def _refuse_stray_end(name: str, line: np.ndarray) -> None:
 def _refuse_strays(name: str, line: np.ndarray) -> None:
     """Raise if the line darts away for up to three points, and comes back to where it left off."""
     steps = _steps(line)
-    if len(steps) < 7:
+    if len(steps) < 4:
         return
+    # Among few points, long legs are as likely to be the route's own.
+    ratio, most = (2.5, 3) if len(steps) > 6 else (5, 1)
     for out in np.flatnonzero(steps[:-1] > 2.5 * np.append(0, steps[:-2])).tolist():
-        for back in range(out + 1, min(out + 4, len(steps))):
+        for back in range(out + 1, min(out + most + 1, len(steps))):
             around = np.concat([steps[max(out - 3, 0) : out], steps[back + 1 : back + 4]])
             leg, gap = min(steps[out], steps[back]), math.dist(line[out, :2], line[back + 1, :2])
-            if leg > 2.5 * around.max() and gap < min(0.8 * leg, 1.5 * (back - out + 1) * around.max()):
+            if leg > ratio * around.max() and gap < min(0.8 * leg, 1.5 * (back - out + 1) * around.max()):
                 raise ValueError(
                     f"{name} has a stray point, {steps[out]:.3g} m from the one before: remove {_named(line[out + 1])}"
                 )
@@ -165,8 +176,11 @@ def _unfolded(name: str, line: np.ndarray) -> np.ndarray:
 
     # One long step back to an earlier place is the seam between two pieces that overlap.
     spacing = np.maximum(steps[:-2], steps[2:])
-    for seam in np.flatnonzero((steps[1:-1] > 2.5 * spacing) & (turn[1:-2] + turn[2:-1] > 1.9 * _SHARP)) + 1:
-        tolerance = spacing[seam - 1] / 2
+    for seam in np.flatnonzero((steps[1:-1] > 1.5 * spacing) & (turn[1:-2] + turn[2:-1] > 1.9 * _SHARP)) + 1:
+        if min(turn[seam], turn[seam + 1]) > _REVERSAL:
+            tolerance = min(steps[seam] / 6, max(spacing[seam - 1] / 2, _ASIDE_M))
+        else:
+            tolerance = spacing[seam - 1] / 2 if steps[seam] > 2.5 * spacing[seam - 1] else -1
         recent = max(arc.searchsorted(arc[seam] - 20 * steps[seam]) - 1, 0)
         distance, landing = _closest(line[recent : seam + 1], line[seam + 1])
         soon = line[seam + 1 : arc.searchsorted(2 * arc[seam + 1] - arc[recent + landing]) + 1]
@@ -174,18 +188,26 @@ def _unfolded(name: str, line: np.ndarray) -> np.ndarray:
             keep[recent + landing + 1 : seam + 1] = False
 
     reversals = np.flatnonzero(turn > _SHARP)
-    for tip, back in itertools.pairwise(reversals):
-        fold = arc[back] - arc[tip]
+    legs = np.diff(arc[[0, *reversals, -1]])
+    for i, (tip, back) in enumerate(itertools.pairwise(reversals), 1):
+        fold = legs[i]
         if not keep[tip] or min(turn[tip], turn[back]) < (_SHARP if fold < small / 5 else _REVERSAL):
             continue
         recent = max(arc.searchsorted(arc[tip] - 1.5 * fold) - 1, 0)
         distance, landing = _closest(line[recent : tip + 1], line[back])
         soon = line[back : arc.searchsorted(arc[back] + 1.5 * fold) + 1]
         distance = max(distance, _closest(soon, line[tip])[0])
-        if fold < small / 5 or (fold < small and distance < fold / 4):
+        zigzag = fold > 0.7 * min(legs[i - 1], legs[i + 1])  # like its neighbours, as rows in a field are
+        if fold < small / 5 or (fold < small and distance < fold / (4 if zigzag else 2.5)):
             keep[recent + landing + 1 : back] = False
-        elif distance < min(0.5, fold / 50):
+        elif distance < (min(0.5, fold / 50) if zigzag else min(_ASIDE_M, fold / 8)):
             raise ValueError(
                 f"{name} folds back at {_named(line[tip])}, and covers {fold:.3g} m three times: remove the repeat"
             )
+
+    # A short way back at the very end is no return trip.
+    if len(reversals) and keep[tip := reversals[-1]] and small < legs[-1] < legs[-2] / 4:
+        before = line[max(arc.searchsorted(arc[tip] - 1.5 * legs[-1]) - 1, 0) : tip + 1]
+        if turn[tip] > _REVERSAL and _closest(before, line[-1])[0] < legs[-1] / 50:
+            raise ValueError(f"{name} folds back at {_named(line[tip])}, for its last {legs[-1]:.3g} m: remove those")
     return _distinct(line[keep])

@@ -12,6 +12,7 @@ from routegym.reward.episode import Memory, Result, UnusableStart, advance, firs
 from routegym.reward.payment import Events
 from routegym.reward.tracking import Course
 from routegym.route import Route
+from routegym.table import if_any
 from routegym.trees import mapped, select
 
 _DEFAULTS = RewardConfig()
@@ -184,7 +185,7 @@ def _restart_on_jax(route: Route, memory: Memory, xy: Array, limits: Limits, whe
     def restarted() -> Memory:
         return _typed_like(memory, select(where, _init_on_jax(route, xy, limits, where), memory))
 
-    return sys.modules["jax"].lax.cond(where.any(), restarted, lambda: memory)
+    return if_any(where, restarted, memory)
 
 
 def _step_on_jax(

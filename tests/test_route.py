@@ -37,6 +37,20 @@ def test_ends_that_are_near_but_not_in_line_make_a_circuit_only_if_laps_are_aske
     assert Route.from_points(along([*square, (0, 0)], 1)[:-1]).closed
 
 
+@pytest.mark.parametrize(("start", "steps"), [(0, 304), (100, 204), (-20, 324)])
+def test_a_loop_with_a_gap_ends_at_its_last_point_even_from_a_grid_on_its_last_stretch(start, steps):
+    run = Run(round_the_lap(0, 305), round_the_lap(start, 330))
+    assert (run.outcome, len(run.paid)) == (Outcome.GOAL, pytest.approx(steps, abs=1))
+
+
+@pytest.mark.parametrize(("spacing", "noise"), [(0.1, 0.05), (1, 0.3), (5, 1), (5, 2)])
+def test_noise_on_a_routes_points_does_not_make_it_tight(spacing, noise):
+    line = along(circle(80, 0.8), spacing)
+    noisy = line + np.random.default_rng(1).normal(0, noise, line.shape)
+    assert Route.from_points(noisy).scale > 0.8
+    assert Run(noisy, along(circle(80, 0.82), 1)).outcome == Outcome.GOAL
+
+
 @pytest.mark.parametrize("side", [-1, 1])
 def test_a_car_that_starts_on_a_crossing_is_on_the_stretch_that_it_drives_along(side):
     lap = along(np.roll(eight(80)[:-1], 150, axis=0)[[*range(599), 0]], 1)[:-1]
@@ -172,6 +186,7 @@ UNTIDY = {
     "a step back": np.concatenate([BEND[:50], BEND[48:]]),
     "two points swapped": BEND[[*range(50), 51, 50, *range(52, len(BEND))]],
     "overlapping pieces": np.concatenate([BEND[:50], BEND[38:90], BEND[85:]]),
+    "pieces side by side": np.concatenate([BEND[:50], BEND[38:] * 1.01]),
     "a repeated piece": np.concatenate([BEND[:130], BEND[10:]]),
     "all of it twice": np.concatenate([BEND, BEND]),
 }
@@ -197,6 +212,8 @@ def test_an_untidy_route_gives_the_clean_routes_result(points, size):
         (np.concatenate([BEND, [(60, 90)]]), {}, f"stray point.*point {len(BEND)}"),
         (np.concatenate([BEND[:51], BEND[49:30:-1], BEND[30:]]), {}, "folds back at point 50"),
         ([(0, 0), (50, 0), (38, 0), (100, 0)], {}, "folds back at point 1"),
+        ([(0, 0), (40, 0), (50, 3000), (60, 0), (100, 0)], {}, "stray point.*point 2"),
+        (np.concatenate([BEND, BEND[-2:-14:-1]]), {}, f"folds back at point {len(BEND) - 1}"),
         (BEND / 1e5 + (11.57, 48.14), {}, "degrees.*point 0"),
         (BEND / 1e3 + (37.4, -122.1), {}, "degrees"),
         (STRAIGHT, {"laps": 2}, "laps needs a circuit"),
