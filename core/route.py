@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym import checks, lanes
-from routegym.arrays import Array, across, namespace, pick
+from routegym import checks, following, lanes
+from routegym.arrays import Array, pick
+from routegym.following import Span
 from routegym.geometry import interpolate, norm
-from routegym.projection import MAX_DISTANCE_M, Projection, reach
+from routegym.projection import MAX_DISTANCE_M, Projection
 from routegym.scale import scale_of
 from routegym.span import PARKED_M, route_span
 from routegym.state import Paths, SimulatorState, origin_near
-from routegym.table import ARC, Lines, Point, Query, Table, X, Y, if_any
+from routegym.table import ARC, Lines, Table, X, Y
 from routegym.tidy import nearly_closed
 from routegym.trees import mapped, put_padded
 
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
 _MODEL_EXTENT_M = 30.0  # a simulator's paths are a model's only if they fit in this,
 _MODEL_SCALE = 0.2  # and are tighter than any road
-_LEAST_SHARE = 0.8
-_GRID = 0.85  # of a loop, where a starting grid can begin
-_CROSSING_COS = 0.9  # two stretches cross if they are less parallel than this
+_LEAST_SHARE = 0.8  # see `Route.least_share`
 
 
 class Lanes(NamedTuple):
@@ -40,31 +39,6 @@ class Lanes(NamedTuple):
     def whole_laps(self) -> Array:
         """Whether the goal is whole laps from wherever a car starts."""
         return (self.lap > 0) & (self.goal >= self.lap)
-
-
-class Ends(NamedTuple):
-    """The last point of each lane, or on a circuit its point at the goal. Each field is (..., lanes)."""
-
-    x: Array
-    y: Array
-    arc: Array
-
-
-class Crossing(NamedTuple):
-    """The other stretch of a circuit, for a car that starts where it crosses itself."""
-
-    x: Array  # (...): that stretch's direction less the one assumed; zero if there is none, or the car has moved
-    y: Array
-    shift: Array  # (..., lanes): the arc length from the assumed start to that stretch's
-
-
-class Span(NamedTuple):
-    """The part of a route that one episode has to cover."""
-
-    start: Array  # (..., lanes): arc length
-    goal: Array
-    ends: Ends | None = None  # `None` if no car gets that far
-    crossing: Crossing | None = None
 
 
 class Route(NamedTuple):
@@ -226,104 +200,19 @@ class Route(NamedTuple):
             *([np.concat([here[run], there[run[-1:]]]) for run in runs] for runs in (on_route, off_route))
         )
 
-    # What follows is what the reward asks of a route: see `routegym.reward.tracking.Course`.
+    # What the reward asks of a route: see `routegym.reward.tracking.Course`.
 
     def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
-        xp, lanes, lines = namespace(x, self.scale), self.lanes, self.on_route
-        x, y, limit, closed = across(x), across(y), across(max_distance), lanes.lap > 0
-        radius = reach(0 * x, limit)
-
-        # A car at the route's beginning is on its first stretch, whatever else passes there.
-        away = xp.hypot(lanes.start_x - x, lanes.start_y - y).min(axis=-1, keepdims=True) > limit
-        cursor = xp.maximum(lanes.start, lines.begin) + 0 * x
-        away = away & across(wanted)
-        if xp is not np or away.any():
-            whole = Query(x, y, lines.begin + 0 * x, xp.where(closed, lanes.lap, lines.end), cursor, radius)
-            cursor = xp.where(away, self._find(whole, away).arc, cursor)
-        found = self._find(Query(x, y, *self._window(cursor, radius, -xp.inf), cursor, radius))
-
-        # A lane that begins farther on must not pay for more of the route than it covers.
-        lane = (found.distance - found.edge).argmin(axis=-1)
-        abreast = lanes.start + across(pick(found.arc - lanes.start, lane))
-        start = xp.where(~closed & (abreast < lines.begin - limit), abreast, found.arc)
-        # On a loop with a gap, a car that is nearly at the goal is on the grid behind the line.
-        goal = xp.where(lanes.whole_laps, start + lanes.goal, lanes.goal + lanes.lap * (start > _GRID * lanes.goal))
-        ends = Ends(
-            x=xp.where(lanes.whole_laps, found.x, lanes.end_x),
-            y=xp.where(lanes.whole_laps, found.y, lanes.end_y),
-            arc=xp.where(closed, goal, lines.end),
-        )
-        return Span(start, goal, ends, self._crossing(x, y, found, lane, limit, away & lanes.whole_laps)), found.arc
-
-    def _crossing(self, x: Array, y: Array, found: Point, lane: Array, limit: Array, wanted: Array) -> Crossing:
-        xp, lap, clear = namespace(found.arc), self.lanes.lap, 2 * reach(0, limit)
-        wanted = wanted & (lap > 2 * clear)
-        if xp is np and not wanted.any():
-            return Crossing(0 * found.arc[..., 0], 0 * found.arc[..., 0], 0 * found.arc)
-        low, high = found.arc + clear, found.arc + xp.maximum(lap - clear, clear)
-        other = self._find(Query(x, y, low, high, low, clear / 100), wanted)
-        own_length, other_length = xp.hypot(found.dx, found.dy), xp.hypot(other.dx, other.dy)
-        crosses = abs(found.dx * other.dx + found.dy * other.dy) < _CROSSING_COS * own_length * other_length
-        crosses = crosses & wanted & (other.distance <= xp.where(other.edge > 0, other.edge, limit))
-        return Crossing(
-            x=pick(xp.where(crosses, other.dx / other_length - found.dx / own_length, 0), lane),
-            y=pick(xp.where(crosses, other.dy / other_length - found.dy / own_length, 0), lane),
-            shift=xp.where(wanted, other.arc - found.arc, 0),
-        )
+        return following.begin(self, x, y, max_distance, wanted)
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, span: Span, anywhere: Array) -> Projection:
-        xp, lap, lines = namespace(x, cursor), self.lanes.lap, self.on_route
-        x, y, radius = across(x), across(y), across(radius)
-        low, high = self._window(cursor, radius, span.start)
-        if anywhere is None or (xp is np and not np.any(anywhere)):
-            found = self._find(Query(x, y, low, high, cursor, radius))
-        else:
-            # On a circuit, that is one lap. It stops short of the goal, so a car put back at its start is at its start.
-            anywhere = across(xp.asarray(anywhere))
-            farthest = xp.minimum(cursor + lap / 2, span.goal - across(self.scale))
-            low = xp.where(anywhere, xp.where(lap > 0, xp.maximum(farthest - lap, span.start), lines.begin), low)
-            high = xp.where(anywhere, xp.where(lap > 0, farthest, lines.end), high)
-            found = self._find(Query(x, y, low, high, cursor, radius), anywhere, others=True)
-        return Projection(found.distance, found.arc, found.left, found.distance - found.edge)
-
-    def _window(self, cursor: Array, radius: Array, start: Array) -> tuple[Array, Array]:
-        """The arc lengths within reach. A circuit begins at the start, and half a lap on is half a lap back."""
-        xp, lap, lines = namespace(cursor), self.lanes.lap, self.on_route
-        low = xp.maximum(cursor - radius, xp.where(lap > 0, xp.maximum(cursor - lap / 2, start), lines.begin))
-        high = xp.minimum(cursor + radius, xp.where(lap > 0, cursor + lap / 2, lines.end))
-        return low, high
-
-    def _find(self, query: Query, far: Array = None, others: bool = False) -> Point:
-        """Each lane's closest point. With `far`, only there, where the stretch is long; and for the `others` if so."""
-        xp, lap = namespace(query.low), self.lanes.lap
-        table, lines = self.table.flattened(self.on_route)
-        passed = xp.floor(query.low / xp.where(lap > 0, lap, 1)) * lap
-        query = query._replace(low=query.low - passed, high=query.high - passed, cursor=query.cursor - passed)
-        if far is None:
-            segment = table.search(lines, query)
-        elif others:
-            segment = table.search(lines, query._replace(high=xp.where(far, query.low, query.high)))
-        else:
-            segment = xp.broadcast_to(lines.first, query.low.shape)
-        if far is not None:
-            segment = table.search_far(lines, query, far, segment)
-        found = table.point(segment, query)
-        return found._replace(arc=found.arc + passed)
+        return following.closest(self, x, y, cursor, radius, span, anywhere)
 
     def near_end(self, span: Span, cursor: Array, radius: Array) -> bool:
-        assert span.ends is not None
-        return namespace(cursor) is not np or bool((span.ends.arc - cursor <= across(radius)).any())
+        return following.near_end(span, cursor, radius)
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
-        xp, needed = namespace(x, self.scale), needed & self.has_off_route
-
-        def search() -> Array:
-            table, lines = self.table.flattened(self.off_route)
-            query = Query(across(x), across(y), lines.begin + 0 * across(x), lines.end)
-            segment = table.search_far(lines, query, across(needed), xp.broadcast_to(lines.first, query.low.shape))
-            return xp.where(needed, table.point(segment, query).distance[..., 0], xp.inf)[()]
-
-        return if_any(needed, search, xp.full_like(x, xp.inf)[()])
+        return following.to_off_route(self, x, y, needed)
 
 
 def _usable(lines: list[np.ndarray]) -> list[np.ndarray]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from routegym.geometry import arc_lengths, norm, project
-from routegym.projection import MAX_DISTANCE_M, reach, tie_cost
+from routegym.projection import MAX_DISTANCE_M, TIE_SHARE, reach, tie_cost
 
 PARKED_M = 0.1  # a log that gains less than this has no way to go
 _TIE_M = 0.1  # passes of one place differ by this much through their sampling alone
@@ -32,8 +32,9 @@ def _near(line: np.ndarray, xy: np.ndarray, arc: float, radius: float) -> tuple[
     first, end = line[:, 2].searchsorted([arc - radius, arc + radius])
     first = min(max(int(first) - 1, 0), len(line) - 2)
     distance, arcs, _ = _projections(line[first : max(end + 1, first + 2)], xy)
-    cost = tie_cost(distance**2, arcs, arc, radius) + 1e12 * (abs(arcs - arc) > radius)
-    best = cost.argmin()
+    squared = distance**2 + 1e12 * (abs(arcs - arc) > radius)
+    rivals = (squared <= squared.min() + TIE_SHARE * radius**2).nonzero()[0].tolist()
+    best = min(rivals, key=lambda i: tie_cost(squared.item(i), arcs.item(i), arc, radius))
     return distance[best], arcs[best]
 
 

@@ -8,9 +8,9 @@ from routegym.arrays import Array, least, pick
 from routegym.envs.bank import CHUNK, Bank, Layout, Places, Values
 from routegym.envs.grid import CELL_M, bucket_of
 from routegym.envs.ragged import Runs, ranked, settled, sweep, take
+from routegym.following import Span
 from routegym.geometry import project, winding
 from routegym.projection import Projection, tie_cost
-from routegym.route import Span
 from routegym.scenarios.goals import passes_edge
 from routegym.scenarios.road import flanks, on_kerb, on_piece
 from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M

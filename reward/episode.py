@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from routegym.arrays import Array, elementwise, namespace, pick
+from routegym.following import Span
 from routegym.reward.config import Limits, RewardConfig
 from routegym.reward.payment import Events, Progress, RewardTerms, endings, off_route_distance, pay
 from routegym.reward.tracking import Course, Location, Move, Overshoot, Pace, locate, turned_at_crossing
-from routegym.route import Span
 from routegym.span import PARKED_M
 from routegym.trees import select
 

@@ -4,10 +4,10 @@ import enum
 from typing import Any, NamedTuple
 
 from routegym.arrays import Array, across, elementwise, pick
+from routegym.following import Span
 from routegym.metrics import OffRouteMetric, ProgressionMetric
 from routegym.reward.config import GOAL_TOLERANCE_M, Limits, RewardConfig
 from routegym.reward.tracking import Course, Location, Pace
-from routegym.route import Span
 
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
 _DRIVEN_SHARE = 1 - MAX_SKIPPED_SHARE - 1e-6  # less rounding

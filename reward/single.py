@@ -7,8 +7,9 @@ from bisect import bisect_left
 import numpy as np
 
 from routegym.arrays import Array
+from routegym.following import Span
 from routegym.projection import TIE_SHARE, Projection, tie_cost
-from routegym.route import Route, Span
+from routegym.route import Route
 from routegym.table import Table
 
 _FEW = 300  # segments; NumPy searches more than this faster

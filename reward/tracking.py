@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple, Protocol
 
 from routegym.arrays import Array, across, elementwise, first_least, namespace, pick, root
+from routegym.following import Crossing, Ends, Span
 from routegym.geometry import project
 from routegym.projection import MAX_DISTANCE_M, Projection, reach
-from routegym.route import Crossing, Ends, Span
 
 _TIE_M = 1e-3  # lanes this close are one; above float32 rounding, so NumPy and JAX choose alike
 _JUMP_RATIO = 3.0  # no car gets this much faster from one step to the next, once it is under way

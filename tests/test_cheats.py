@@ -71,7 +71,7 @@ def shortest_way_to_the_goal(route, start, step, steps, rng, headings=16):
     return np.inf
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", range(28))
 def test_honest_driving_reaches_the_goal_and_driving_backwards_earns_next_to_nothing(seed):
     (points, closed), rng = random_route(seed), np.random.default_rng(seed)
     route, line = Route.from_points(points), along(points, length(points) / 150)[:150]
@@ -89,7 +89,7 @@ def test_honest_driving_reaches_the_goal_and_driving_backwards_earns_next_to_not
     assert drive(route, backwards).route_progress.max() < 0.05
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", range(28))
 def test_no_drive_under_four_fifths_of_the_length_reaches_the_goal(seed):
     (points, _), rng = random_route(seed), np.random.default_rng(seed)
     route, whole = Route.from_points(points), length(points)

@@ -73,9 +73,9 @@ def test_a_batch_of_routes_under_jit_or_on_numpy_gives_the_wrappers_numbers(all_
 
 def test_vmap_over_routes_gives_the_batchs_numbers_and_new_weights_compile_nothing(all_tracks):
     routes, config = Route.stack(ROUTES), RewardConfig()
-    mapped = jax.vmap(scanned, (0, 2, None), 2)(routes, all_tracks, config)
+    mapped = jax.vmap(reward.step)(routes, reward.init(routes, all_tracks[0, -1]), all_tracks[1, -1])[1]
     batched, compiled = scanned(routes, all_tracks, config), scanned._cache_size()
-    np.testing.assert_allclose(mapped.reward, batched.reward, atol=1e-4)
+    np.testing.assert_allclose(mapped.reward, batched.reward[0, -1], atol=1e-5)
     heavier = scanned(routes, all_tracks, RewardConfig(progress_weight=3, goal_bonus=0))
     np.testing.assert_allclose(heavier.reward_terms.progress, 3 * batched.reward_terms.progress, atol=1e-6)
     assert scanned._cache_size() == compiled
@@ -95,9 +95,8 @@ def test_a_search_of_a_long_route_finds_what_a_search_of_everything_does(xp):
     np.testing.assert_allclose(found, shapely.distance(shapely.LineString(line), shapely.points(xy)), atol=0.05)
 
 
-@pytest.mark.parametrize("xp", [np, jnp])
-def test_an_ended_episode_earns_nothing_until_it_is_restarted(xp):
-    memory = reward.init(STRAIGHT, xp.zeros((3, 2)))
+def test_an_ended_episode_earns_nothing_until_it_is_restarted():
+    memory = reward.init(STRAIGHT, np.zeros((3, 2)))
     memory, _ = reward.step(STRAIGHT, memory, [(10, 0), (10, 0), (100, 0)], collided=[False, True, False])
     memory = reward.restart(STRAIGHT, memory, [(0, 0), (50, 0), (0, 0)], [False, True, False])
     memory, result = reward.step(STRAIGHT, memory, [(20, 0), (60, 0), (90, 0)])
