@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym import checks, lanes
-from routegym.arrays import Array, across, namespace, pick
+from routegym import checks, following, lanes
+from routegym.arrays import Array, pick
+from routegym.following import Span
 from routegym.geometry import interpolate, norm
-from routegym.projection import MAX_DISTANCE_M, Projection, reach
+from routegym.projection import MAX_DISTANCE_M, Projection
 from routegym.scale import scale_of
 from routegym.span import PARKED_M, route_span
 from routegym.state import Paths, SimulatorState, origin_near
-from routegym.table import ARC, Lines, Point, Query, Table, X, Y
+from routegym.table import ARC, Lines, Table, X, Y
+from routegym.tidy import nearly_closed
 from routegym.trees import mapped, put_padded
 
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
 _MODEL_EXTENT_M = 30.0  # a simulator's paths are a model's only if they fit in this,
 _MODEL_SCALE = 0.2  # and are tighter than any road
-_LEAST_SHARE = 0.8
-_CROSSING_COS = 0.9  # two stretches cross if they are less parallel than this
+_LEAST_SHARE = 0.8  # see `Route.least_share`
 
 
 class Lanes(NamedTuple):
@@ -28,36 +29,16 @@ class Lanes(NamedTuple):
 
     start: Array  # the arc length abreast of the route's beginning; negative on a lane that begins later
     goal: Array  # on a circuit, the arc length of all laps
-    lap: Array  # the length of one lap, or 0 on an open route
+    lap: Array  # the length of one lap, or 0 on an open route, unless that is a loop with a gap after its goal
     start_x: Array
     start_y: Array
     end_x: Array
     end_y: Array
 
-
-class Ends(NamedTuple):
-    """The last point of each lane, or on a circuit its point at the goal. Each field is (..., lanes)."""
-
-    x: Array
-    y: Array
-    arc: Array
-
-
-class Crossing(NamedTuple):
-    """The other stretch of a circuit, for a car that starts where it crosses itself."""
-
-    x: Array  # (...): that stretch's direction less the one assumed; zero if there is none, or the car has moved
-    y: Array
-    shift: Array  # (..., lanes): the arc length from the assumed start to that stretch's
-
-
-class Span(NamedTuple):
-    """The part of a route that one episode has to cover."""
-
-    start: Array  # (..., lanes): arc length
-    goal: Array
-    ends: Ends | None = None  # `None` if no car gets that far
-    crossing: Crossing | None = None
+    @property
+    def whole_laps(self) -> Array:
+        """Whether the goal is whole laps from wherever a car starts."""
+        return (self.lap > 0) & (self.goal >= self.lap)
 
 
 class Route(NamedTuple):
@@ -95,17 +76,21 @@ class Route(NamedTuple):
         laps = None if laps is None else checks.whole_number("laps", laps, minimum=1)
         lines, closed = lanes.read(name, points, width, laps)
         wrong = [lanes.measured(path[:, :2]) for path in lanes.polylines("off_route", off_route).values()]
-        origin, scale = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
+        origin, (scale, real_share) = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
         for line in lines + wrong:
             line[:, :2] -= origin
-        lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
         start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
+        gapped = not closed and len(lines) == 1 and nearly_closed(lines[0])
+        if gapped:
+            lines = [lanes.measured(np.concat([lines[0], lines[0][:1]]))]
+        lap = np.array([line[-1, ARC] for line in lines]) * (closed or gapped)
+        lines, wrong = ([lanes.thinned(line, scale) for line in kind] for kind in (lines, wrong))
         if len(lines) > 1 and not closed:
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
-        route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap=goal * closed)
+        route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap)
         # Within the default limit, only steps that leap across bends save this much. Between edges, any line is fair.
-        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE))
+        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE * real_share))
 
     @classmethod
     def from_state(cls, state: SimulatorState, max_distance: float | None = None) -> "Route":
@@ -147,7 +132,8 @@ class Route(NamedTuple):
         pieces = [lanes.end_to_end([line, line]) if lap.any() else [line] for line in lines]
         table, places = Table.of([*pieces, lanes.end_to_end(wrong or [_NOWHERE])])
         first = np.array([interpolate(at, line[:, ARC], line[:, :2]) for at, line in zip(start, lines, strict=True)])
-        last = np.array([line[-1] for line in lines])
+        ends = np.where(goal < lap, goal, np.inf)
+        last = np.array([interpolate(at, line[:, ARC], line[:, :2]) for at, line in zip(ends, lines, strict=True)])
         return cls(
             origin=origin,
             scale=np.float64(scale),
@@ -189,7 +175,7 @@ class Route(NamedTuple):
     @property
     def closed(self) -> Array:
         """Whether it is a circuit."""
-        return self.lanes.lap[..., 0] > 0
+        return self.lanes.whole_laps[..., 0]
 
     @property
     def has_off_route(self) -> Array:
@@ -204,7 +190,7 @@ class Route(NamedTuple):
         table = Table(*map(np.asarray, self.table))
         here = np.column_stack([table.x, table.y]) + np.asarray(self.origin)
         there = here + np.column_stack([table.dx, table.dy])
-        counts = np.asarray(self.on_route.count) // (2 if self.closed else 1)
+        counts = np.asarray(self.on_route.count) // (2 if self.lanes.lap[0] else 1)
         on_route = [np.arange(at, at + count) for at, count in zip(self.on_route.first, counts, strict=True)]
         wrong = int(self.off_route.first[0]) + np.arange(int(self.off_route.count[0]))
         off_route = np.split(wrong, np.flatnonzero(table.arc[wrong[1:]] != table.next_arc[wrong[:-1]]) + 1)
@@ -214,104 +200,19 @@ class Route(NamedTuple):
             *([np.concat([here[run], there[run[-1:]]]) for run in runs] for runs in (on_route, off_route))
         )
 
-    # What follows is what the reward asks of a route: see `routegym.reward.tracking.Course`.
+    # What the reward asks of a route: see `routegym.reward.tracking.Course`.
 
     def begin(self, x: Array, y: Array, max_distance: Array, wanted: Array = True) -> tuple[Span, Array]:
-        xp, lanes, lines = namespace(x, self.scale), self.lanes, self.on_route
-        x, y, limit, closed = across(x), across(y), across(max_distance), lanes.lap > 0
-        radius = reach(0 * x, limit)
-
-        # A car at the route's beginning is on its first stretch, whatever else passes there.
-        away = xp.hypot(lanes.start_x - x, lanes.start_y - y).min(axis=-1, keepdims=True) > limit
-        cursor = xp.maximum(lanes.start, lines.begin) + 0 * x
-        away = away & across(wanted)
-        if xp is not np or away.any():
-            whole = Query(x, y, lines.begin + 0 * x, xp.where(closed, lanes.lap, lines.end), cursor, radius)
-            cursor = xp.where(away, self._find(whole, away).arc, cursor)
-        found = self._find(Query(x, y, *self._window(cursor, radius, -xp.inf), cursor, radius))
-
-        # A lane that begins farther on must not pay for more of the route than it covers.
-        lane = (found.distance - found.edge).argmin(axis=-1)
-        abreast = lanes.start + across(pick(found.arc - lanes.start, lane))
-        start = xp.where(~closed & (abreast < lines.begin - limit), abreast, found.arc)
-        goal = xp.where(closed, start + lanes.goal, lanes.goal)
-        ends = Ends(
-            x=xp.where(closed, found.x, lanes.end_x),
-            y=xp.where(closed, found.y, lanes.end_y),
-            arc=xp.where(closed, goal, lines.end),
-        )
-        return Span(start, goal, ends, self._crossing(x, y, found, lane, limit, away & closed)), found.arc
-
-    def _crossing(self, x: Array, y: Array, found: Point, lane: Array, limit: Array, wanted: Array) -> Crossing:
-        xp, lap, clear = namespace(found.arc), self.lanes.lap, 2 * reach(0, limit)
-        wanted = wanted & (lap > 2 * clear)
-        if xp is np and not wanted.any():
-            return Crossing(0 * found.arc[..., 0], 0 * found.arc[..., 0], 0 * found.arc)
-        low, high = found.arc + clear, found.arc + xp.maximum(lap - clear, clear)
-        other = self._find(Query(x, y, low, high, low, clear / 100), wanted)
-        own_length, other_length = xp.hypot(found.dx, found.dy), xp.hypot(other.dx, other.dy)
-        crosses = abs(found.dx * other.dx + found.dy * other.dy) < _CROSSING_COS * own_length * other_length
-        crosses = crosses & wanted & (other.distance <= xp.where(other.edge > 0, other.edge, limit))
-        return Crossing(
-            x=pick(xp.where(crosses, other.dx / other_length - found.dx / own_length, 0), lane),
-            y=pick(xp.where(crosses, other.dy / other_length - found.dy / own_length, 0), lane),
-            shift=xp.where(wanted, other.arc - found.arc, 0),
-        )
+        return following.begin(self, x, y, max_distance, wanted)
 
     def closest(self, x: Array, y: Array, cursor: Array, radius: Array, span: Span, anywhere: Array) -> Projection:
-        xp, lap, lines = namespace(x, cursor), self.lanes.lap, self.on_route
-        x, y, radius = across(x), across(y), across(radius)
-        low, high = self._window(cursor, radius, span.start)
-        if anywhere is None or (xp is np and not np.any(anywhere)):
-            found = self._find(Query(x, y, low, high, cursor, radius))
-        else:
-            # On a circuit, that is one lap. It stops short of the goal, so a car put back at its start is at its start.
-            anywhere = across(xp.asarray(anywhere))
-            farthest = xp.minimum(cursor + lap / 2, span.goal - across(self.scale))
-            low = xp.where(anywhere, xp.where(lap > 0, xp.maximum(farthest - lap, span.start), lines.begin), low)
-            high = xp.where(anywhere, xp.where(lap > 0, farthest, lines.end), high)
-            found = self._find(Query(x, y, low, high, cursor, radius), anywhere, others=True)
-        return Projection(found.distance, found.arc, found.left, found.distance - found.edge)
-
-    def _window(self, cursor: Array, radius: Array, start: Array) -> tuple[Array, Array]:
-        """The arc lengths within reach. A circuit begins at the start, and half a lap on is half a lap back."""
-        xp, lap, lines = namespace(cursor), self.lanes.lap, self.on_route
-        low = xp.maximum(cursor - radius, xp.where(lap > 0, xp.maximum(cursor - lap / 2, start), lines.begin))
-        high = xp.minimum(cursor + radius, xp.where(lap > 0, cursor + lap / 2, lines.end))
-        return low, high
-
-    def _find(self, query: Query, far: Array = None, others: bool = False) -> Point:
-        """Each lane's closest point. With `far`, only there, where the stretch is long; and for the `others` if so."""
-        xp, lap = namespace(query.low), self.lanes.lap
-        table, lines = self.table.flattened(self.on_route)
-        passed = xp.floor(query.low / xp.where(lap > 0, lap, 1)) * lap
-        query = query._replace(low=query.low - passed, high=query.high - passed, cursor=query.cursor - passed)
-        if far is None:
-            segment = table.search(lines, query)
-        elif others:
-            segment = table.search(lines, query._replace(high=xp.where(far, query.low, query.high)))
-        else:
-            segment = xp.broadcast_to(lines.first, query.low.shape)
-        if far is not None:
-            segment = table.search_far(lines, query, far, segment)
-        found = table.point(segment, query)
-        return found._replace(arc=found.arc + passed)
+        return following.closest(self, x, y, cursor, radius, span, anywhere)
 
     def near_end(self, span: Span, cursor: Array, radius: Array) -> bool:
-        assert span.ends is not None
-        return namespace(cursor) is not np or bool((span.ends.arc - cursor <= across(radius)).any())
+        return following.near_end(span, cursor, radius)
 
     def to_off_route(self, x: Array, y: Array, needed: Array) -> Array:
-        xp = namespace(x, self.scale)
-        needed = needed & self.has_off_route
-        if xp is np and not np.any(needed):
-            return np.inf
-        table, lines = self.table.flattened(self.off_route)
-        x, y = across(x), across(y)
-        query = Query(x, y, lines.begin + 0 * x, lines.end)
-        needed = across(needed)
-        segment = table.search_far(lines, query, needed, xp.broadcast_to(lines.first, query.low.shape))
-        return xp.where(needed, table.point(segment, query).distance, xp.inf)[..., 0][()]
+        return following.to_off_route(self, x, y, needed)
 
 
 def _usable(lines: list[np.ndarray]) -> list[np.ndarray]:
@@ -325,5 +226,5 @@ def _model_scale(lines: list[np.ndarray]) -> float:
     """The scale of a simulator's paths. Those of full-sized roads keep the metric's limits, however short."""
     if any(np.ptp(line[:, :2], axis=0).max() > _MODEL_EXTENT_M for line in lines):
         return 1.0
-    scale = max(scale_of(line, closed=False) for line in lines)
+    scale = max(scale_of(line, closed=False).factor for line in lines)
     return scale if scale < _MODEL_SCALE else 1.0

@@ -10,8 +10,8 @@ from routegym.envs.engine.bank import CHUNK, EDGE_CELL_M, Bank, Layout, Line, Lo
 from routegym.envs.engine.grid import CELL_M, bucket_of
 from routegym.envs.engine.ragged import Records, Runs, ranked, settled, sweep, take
 from routegym.geometry import project, to_frame, winding
+from routegym.following import Span
 from routegym.projection import Projection, tie_cost
-from routegym.route import Span
 from routegym.scenarios.goals import passes_edge
 from routegym.scenarios.road import flanks, on_kerb, on_piece
 from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M
