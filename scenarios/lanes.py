@@ -15,6 +15,7 @@ from routegym.scenarios.scenario import LEVEL_M, Unusable
 
 NODE_SPACING_M = 2.0
 MAX_LANES_M = 500_000.0  # of all lanes in one map together
+MAX_LANES = 250_000
 MAX_HALF_WIDTH_M = 25.0
 MAX_NEIGHBOURS = 8_000_000  # pairs of nodes within a lane's width of each other; 500 km of motorway have 3 million
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
@@ -50,6 +51,17 @@ class Lane(NamedTuple):
         )
 
 
+def check_lanes(count: int = 0, metres: float = 0.0, half_width: float = 0.0) -> None:
+    """Refuse a map with so many lanes, so many metres of them, or such a wide one."""
+    if metres > MAX_LANES_M or half_width > MAX_HALF_WIDTH_M:
+        raise Unusable(
+            f"the map is over the limit of {MAX_LANES_M / 1000:.0f} km of lanes, "
+            f"each at most {2 * MAX_HALF_WIDTH_M:.0f} m wide"
+        )
+    if count > MAX_LANES:
+        raise Unusable(f"the map is over the limit of {MAX_LANES:,} lanes")
+
+
 class LaneGraph:
     """Nodes along each lane's centre line, numbered lane by lane, and directed edges between them."""
 
@@ -73,11 +85,7 @@ class LaneGraph:
             raise Unusable("a lane has a coordinate that is not finite")
         arc = arc_lengths(rows)
         begin, end = arc[np.cumsum(sizes) - sizes], arc[np.cumsum(sizes) - 1]
-        if (end - begin).sum() > MAX_LANES_M or rows[:, 2].max() > MAX_HALF_WIDTH_M:
-            raise Unusable(
-                f"the map is over the limit of {MAX_LANES_M / 1000:.0f} km of lanes, "
-                f"each at most {2 * MAX_HALF_WIDTH_M:.0f} m wide"
-            )
+        check_lanes(len(lanes), (end - begin).sum(), rows[:, 2].max())
         counts = np.ceil((end - begin) / NODE_SPACING_M).astype(int) + 1
         self.lane, place = ranges(counts)
         self.first, self.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1

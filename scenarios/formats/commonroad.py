@@ -4,16 +4,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-import defusedxml
-import defusedxml.ElementTree
 import numpy as np
 
 from routegym.geometry import arc_lengths, interpolate
 from routegym.scenarios.formats.commonroad_lanes import Lanelets
-from routegym.scenarios.formats.commonroad_shapes import Trailer, boxes, child, middle, number, outlines, point, turned
-from routegym.scenarios.recording import Recording, Task, Track, check_size
+from routegym.scenarios.formats.commonroad_shapes import Trailer, boxes, middle, outlines, point, turned
+from routegym.scenarios.formats.markup import child, number, parse
+from routegym.scenarios.recording import Recording, Task, Track
 from routegym.scenarios.scenario import Unusable
 
 _VEHICLES = {"car", "truck", "bus", "motorcycle", "taxi", "priorityVehicle"}
@@ -40,18 +39,7 @@ def read(path: Path) -> Iterator[Recording]:
             "CommonRoad protobuf is not read: convert it with commonroad-io, by CommonRoadFileWriter(scenario, "
             "problems, tags=set(), file_format=FileFormat.XML).write_to_file(name), as docs/scenarios.md shows"
         )
-    check_size(path)
-    try:
-        root = defusedxml.ElementTree.parse(path).getroot()
-    except defusedxml.DefusedXmlException:
-        raise Unusable("the XML declares entities, which are refused") from None
-    except (ParseError, LookupError, ValueError) as error:
-        raise Unusable(f"not well-formed XML, or cut off: {error}") from None
-    if root.tag.rpartition("}")[2] != "commonRoad":
-        raise Unusable(f"not a CommonRoad scenario: the root element is <{root.tag}>")
-    if root.tag != "commonRoad":
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
+    root = parse(path, "commonRoad", "a CommonRoad scenario")
     step = number(root.get("timeStepSize"), "timeStepSize")
     if step <= 0:
         raise Unusable(f"timeStepSize must be above 0, not {step:g}")

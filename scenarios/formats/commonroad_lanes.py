@@ -5,7 +5,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from routegym.scenarios.formats.commonroad_shapes import child, points
+from routegym.scenarios.formats.commonroad_shapes import points
+from routegym.scenarios.formats.markup import child
 from routegym.scenarios.lanes import Lane
 
 _PAVEMENT = {"sidewalk", "crosswalk"}

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from routegym.geometry import norm, to_frame
+from routegym.scenarios.formats.markup import child, number
 from routegym.scenarios.scenario import Unusable
 
 _WALL_M = 0.1  # the thickness of the boxes along a concave obstacle's outline
@@ -20,26 +21,9 @@ class Box(NamedTuple):
     size: tuple[float, float]
 
 
-def number(text: str | None, what: str) -> float:
-    try:
-        value = float(text or "")
-    except ValueError:
-        value = np.nan
-    if not abs(value) < np.inf:
-        raise Unusable(f"{what} is missing" if text is None else f"{what} is not a finite number: {text[:40]!r}")
-    return value
-
-
 def measure(element: Element, tag: str, default: str | None = None) -> float:
     """The number in a child element."""
     return number(element.findtext(tag, default), tag)
-
-
-def child(element: Element, tag: str) -> Element:
-    found = element.find(tag)
-    if found is None:
-        raise Unusable(f"<{element.tag}> {element.get('id', '')} has no <{tag}>".replace("  ", " "))
-    return found
 
 
 def point(element: Element) -> tuple[float, float, float]:
