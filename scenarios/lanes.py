@@ -14,6 +14,7 @@ from routegym.scenarios.bounds import centre_line
 from routegym.scenarios.scenario import LEVEL_M, Unusable
 
 NODE_SPACING_M = 2.0
+MPH_M_S = 0.44704
 MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_LANES = 250_000
 MAX_HALF_WIDTH_M = 25.0

@@ -28,9 +28,7 @@ def reader_name(file: Path) -> str:
     if not re.search(_XML_NAME, file.name.lower()):
         raise Unusable(f"not a known kind of scenario file or map ({KINDS})")
     if (tag := markup.root_tag(file)) not in _BY_ROOT:
-        raise Unusable(
-            f"not a CommonRoad scenario or an OpenDRIVE, SUMO or Lanelet2 map: the root element is <{tag}>"
-        )
+        raise Unusable(f"not a CommonRoad scenario or an OpenDRIVE, SUMO or Lanelet2 map: the root element is <{tag}>")
     return _BY_ROOT[tag]
 
 

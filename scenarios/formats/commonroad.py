@@ -10,6 +10,7 @@ import numpy as np
 
 from routegym.geometry import arc_lengths, interpolate
 from routegym.scenarios.formats.commonroad_lanes import Lanelets
+from routegym.scenarios.formats.commonroad_rules import lights, limited_lanes
 from routegym.scenarios.formats.commonroad_shapes import Trailer, boxes, middle, outlines, point, turned
 from routegym.scenarios.formats.markup import child, number, parse
 from routegym.scenarios.recording import Recording, Task, Track
@@ -52,11 +53,12 @@ def read(path: Path) -> Iterator[Recording]:
     yield Recording(
         name=path.stem,
         group=group,
-        lanes=lanelets.lanes,
+        lanes=limited_lanes(root, lanelets),
         tracks=[_coasting(track, end) for track in tracks],
         tasks=tasks,
         place=re.sub(r"-\d.*", "", group),
         kerbs=lanelets.kerbs,
+        lights=list(lights(root, lanelets, step)),
     )
 
 

@@ -13,12 +13,13 @@ import defusedxml
 import defusedxml.ElementTree
 import numpy as np
 
+from routegym.scenarios.lanes import MPH_M_S
 from routegym.scenarios.recording import MAX_BYTES, check_size
 from routegym.scenarios.scenario import Unusable
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 1_000_000  # the root element begins within these, after any comments
-_M_S = {"m/s": 1.0, "mps": 1.0, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "kph": 1 / 3.6, "mph": 0.44704, "m/h": 0.44704}
+_M_S = {"m/s": 1.0, "mps": 1.0, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "kph": 1 / 3.6, "mph": MPH_M_S}
 
 
 def parse(path: Path, root_tag: str, kind: str) -> Element:

@@ -13,7 +13,7 @@ import numpy as np
 from routegym.geometry import directions, interpolate, norm
 from routegym.scenarios.formats import map_name
 from routegym.scenarios.formats.markup import attribute, parse
-from routegym.scenarios.formats.opendrive_lanes import Road, Strip, sections
+from routegym.scenarios.formats.opendrive_lanes import Road, Section, Strip, sections
 from routegym.scenarios.formats.opendrive_signals import faces, names_lane, vehicle_lights
 from routegym.scenarios.lanes import MAX_LANES_M, Lane, check_lanes
 from routegym.scenarios.recording import Light, Recording
@@ -21,7 +21,7 @@ from routegym.scenarios.scenario import Unusable
 
 _LINKS = {"predecessor": "start", "successor": "end"}  # the end of a road or section at which each link holds
 _MEET_M = 1.0  # where a file does not say which ends are linked, those that are this close are
-_OTHER_LANES = 4  # pavements, verges and the like may be this many times as long as the limit on lanes
+_MAX_ANY_LANES_M = 4 * MAX_LANES_M  # with pavements, verges and the like
 
 
 class _End(NamedTuple):
@@ -59,7 +59,7 @@ def _naming(element: Element) -> Iterator[None]:
 
 
 class _Network:
-    """The strips of all roads. A link makes two ends meet, and each strip that arrives there leads to each that leaves."""
+    """The strips of all roads. A link makes two ends meet, and what arrives there leads to what leaves."""
 
     def __init__(self, roads: list[Element]):
         self._roads = {road.get("id"): road for road in roads}
@@ -71,7 +71,8 @@ class _Network:
         self._arriving: dict[_End, list[int]] = defaultdict(list)
         self._leaving: dict[_End, list[int]] = defaultdict(list)
         self._successors: dict[int, set[int]] = defaultdict(set)
-        self._sections, partway = {}, defaultdict(list)
+        self._sections: dict[tuple[str | None, int], list[Section]] = {}
+        partway = defaultdict(list)
         for road in roads:
             with _naming(road):
                 self._sections |= {(road.get("id"), side): sections(road, side) for side in (1, -1)}
@@ -86,10 +87,8 @@ class _Network:
         """A few bytes can describe any length of road, so the limit is tested before a point is computed."""
         every = [section for side in self._sections.values() for section in side]
         check_lanes(metres=sum((each.end - each.start) * each.road_lanes for each in every))
-        if sum((each.end - each.start) * len(each.lanes) for each in every) > _OTHER_LANES * MAX_LANES_M:
-            raise Unusable(
-                f"the map is over the limit of {_OTHER_LANES * MAX_LANES_M / 1000:,.0f} km of lanes of any type"
-            )
+        if sum((each.end - each.start) * len(each.lanes) for each in every) > _MAX_ANY_LANES_M:
+            raise Unusable(f"the map is over the limit of {_MAX_ANY_LANES_M / 1000:,.0f} km of lanes of any type")
 
     def _add(self, name: str | None, road: Road) -> None:
         for side in (1, -1):
@@ -116,9 +115,7 @@ class _Network:
         for index in self._of_road[name]:
             strip = self._strips[index]
             onward = self._leaving[_End(name, strip.id, None, float(strip.s[-1]))]
-            self._successors[index].update(
-                other for other in onward if other != index and self._continues(strip, other)
-            )
+            self._successors[index].update(other for other in onward if self._continues(index, other))
         for side in (1, -1):
             own = self._sections[name, side]
             for (number, section), (tag, end) in itertools.product(enumerate(own), _LINKS.items()):
@@ -132,8 +129,9 @@ class _Network:
                             theirs = self._linked_ends(links[tag], other_id)
                         self._join([_End(name, int(attribute(lane, "id")), number, end)], theirs)
 
-    def _continues(self, strip: Strip, other: int) -> bool:
-        return self._strips[other].element is strip.element and self._strips[other].forward == strip.forward
+    def _continues(self, index: int, other: int) -> bool:
+        before, after = self._strips[index], self._strips[other]
+        return index != other and before.element is after.element and before.forward == after.forward
 
     def _linked_ends(self, link: Element | None, lane: int) -> list[_End]:
         if link is None or link.get("elementType") == "junction":

@@ -105,9 +105,8 @@ def _poly3(shape: Element, ds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _param_poly3(shape: Element, length: float, ds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    curve = Polynomial(
-        [complex(attribute(shape, f"{name}U", "0"), attribute(shape, f"{name}V", "0")) for name in "abcd"]
-    )
+    u, v = (Polynomial([attribute(shape, name + axis, "0") for name in "abcd"]) for axis in "UV")
+    curve = u + 1j * v
     table = _table(length, ds) / (1 if shape.get("pRange") == "arcLength" else length)
     arc = _arc_lengths(curve(table))
     p = np.interp(ds / length * arc[-1], arc, table)

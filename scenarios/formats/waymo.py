@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from scipy.spatial import cKDTree
 
 from routegym import checks
 from routegym.geometry import arc_lengths, interpolate
-from routegym.scenarios.lanes import MAX_LANES_M, Lane
-from routegym.scenarios.recording import MAX_BYTES, Recording, Track
-from routegym.scenarios.scenario import Skipped, Unusable
+from routegym.scenarios.lanes import MAX_LANES_M, MPH_M_S, Lane
+from routegym.scenarios.recording import MAX_BYTES, Light, Recording, Track
+from routegym.scenarios.scenario import STEP_S, Skipped, Unusable
 
 _VEHICLE, _BIKE_LANE = 1, 3
+_COLOURS = {1: "red", 2: "yellow", 3: "green", 4: "red", 5: "yellow", 6: "green"}  # arrows, then round lights
 # Lanes have no widths, so each reaches to the nearest road edge, within these limits.
 _HALF_WIDTH_M = (1.6, 2.6)
 _HALF_WIDTH_WITHOUT_EDGES_M = 2.0
@@ -31,10 +33,12 @@ _MESSAGES = {
     "State": "2 x double, 3 y double, 4 z double, 5 length float, 6 width float, 7 height float, 8 heading float,"
     "9 vx float, 10 vy float, 11 valid bool",
     "Track": "1 id int32, 2 type int32, 3 states [State]",
-    "Lane": "2 type int32, 8 polyline [Point], 10 exits [int64]",
+    "Lane": "1 limit_mph double, 2 type int32, 8 polyline [Point], 10 exits [int64]",
     "Edge": "2 polyline [Point]",
     "Feature": "1 id int64, 3 lane Lane, 5 edge Edge",
-    "Scenario": "1 times [double], 2 tracks [Track], 5 id bytes, 6 sdc int32, 8 features [Feature]",
+    "Signal": "1 lane int64, 2 state int32, 3 stop Point",
+    "Signals": "1 lanes [Signal]",
+    "Scenario": "1 times [double], 2 tracks [Track], 5 id bytes, 6 sdc int32, 7 signals [Signals],8 features [Feature]",
 }
 
 
@@ -124,7 +128,11 @@ def _recording(record: bytes) -> Recording:
             tracks.append(_track(track, times[seen], states))
     name = scenario.id.decode(errors="replace")
     edges = [_columns(feature.edge.polyline, "x", "y", "z") for feature in scenario.features if feature.edge.polyline]
-    return Recording(name, name, _lanes(scenario.features, edges), tracks, tasks, edges=edges)
+    found = [feature for feature in scenario.features if feature.lane.polyline]
+    index = {feature.id: i for i, feature in enumerate(found)}
+    lanes = _lanes(found, index, edges)
+    lights = _lights(scenario.signals, times, index, lanes)
+    return Recording(name, name, lanes, tracks, tasks, edges=edges, lights=lights)
 
 
 def _track(track: Any, times: np.ndarray, states: list[Any]) -> Track:
@@ -143,9 +151,27 @@ def _track(track: Any, times: np.ndarray, states: list[Any]) -> Track:
     )
 
 
-def _lanes(features: Any, edges: list[np.ndarray]) -> list[Lane]:
-    found = [feature for feature in features if feature.lane.polyline]
-    index = {feature.id: i for i, feature in enumerate(found)}
+def _lights(signals: Any, times: np.ndarray, index: dict[int, int], lanes: list[Lane]) -> list[Light]:
+    """The lights as they were seen. Their cycles never come round: after the recording they are unknown."""
+    colours: dict[int, list[str]] = defaultdict(lambda: ["unknown"] * len(times))
+    stops = {}
+    for step, seen in enumerate(signals[: len(times)]):
+        for signal in seen.lanes:
+            if (lane := index.get(signal.lane)) is not None:
+                colours[lane][step] = _COLOURS.get(signal.state, "unknown")
+                if signal.HasField("stop"):
+                    stops[lane] = signal.stop
+    durations = np.diff(times, append=times[-1] + STEP_S).tolist()
+    lights = []
+    for lane, states in colours.items():
+        runs = itertools.groupby(zip(durations, states, strict=True), key=operator.itemgetter(1))
+        cycle = [(sum(duration for duration, _ in run), colour) for colour, run in runs]
+        stop = np.array([stops[lane].x, stops[lane].y]) if lane in stops else lanes[lane].centre[0]
+        lights.append(Light(lane, stop, [*cycle, (np.inf, "unknown")]))
+    return lights
+
+
+def _lanes(found: list[Any], index: dict[int, int], edges: list[np.ndarray]) -> list[Lane]:
     lines = [_columns(feature.lane.polyline, "x", "y", "z") for feature in found]
     if not all(np.isfinite(line).all() for line in lines + edges):
         raise Unusable("the map has a coordinate that is not finite")
@@ -165,6 +191,7 @@ def _lanes(features: Any, edges: list[np.ndarray]) -> list[Lane]:
             successors=[index[i] for i in feature.lane.exits if i in index],
             routable=feature.lane.type != _BIKE_LANE,
             z=line[:, 2],
+            speed_limit=feature.lane.limit_mph * MPH_M_S if feature.lane.limit_mph > 0 else np.nan,
         )
         for feature, line, width in zip(found, lines, widths, strict=True)
     ]
