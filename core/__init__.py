@@ -1,16 +1,22 @@
 """Route rewards for driving agents, on Gymnasium and JAX. Importing this registers the environments."""
 
+from routegym import interrupts
+
+if interrupts.is_command():  # Python runs this file before the command's own code, and its imports take a while
+    interrupts.exit_on_signals()
+
 import importlib
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from routegym.route import Route
 from routegym.state import Paths, RoadUsers, SimulatorState
 
 if TYPE_CHECKING:
     from routegym.envs.evaluation import evaluate
 
-__all__ = ["Paths", "RoadUsers", "SimulatorState", "evaluate"]
+__all__ = ["Paths", "RoadUsers", "Route", "SimulatorState", "evaluate"]
 
 for _name in ("Drive", "RouteDrive"):
     gymnasium.register(
