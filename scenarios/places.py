@@ -11,7 +11,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from routegym.scenarios.landmarks import SAME_ROAD, landmarks
-from routegym.scenarios.maps import LAYOUTS
+from routegym.scenarios.layouts import LAYOUTS
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.scenario import Scene
 

@@ -129,9 +129,9 @@ def _recording(record: bytes) -> Recording:
     name = scenario.id.decode(errors="replace")
     edges = [_columns(feature.edge.polyline, "x", "y", "z") for feature in scenario.features if feature.edge.polyline]
     found = [feature for feature in scenario.features if feature.lane.polyline]
-    index = {feature.id: i for i, feature in enumerate(found)}
-    lanes = _lanes(found, index, edges)
-    lights = _lights(scenario.signals, times, index, lanes)
+    by_id = {feature.id: i for i, feature in enumerate(found)}
+    lanes = _lanes(found, by_id, edges)
+    lights = _lights(scenario.signals, times, by_id, lanes)
     return Recording(name, name, lanes, tracks, tasks, edges=edges, lights=lights)
 
 
