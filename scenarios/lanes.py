@@ -20,6 +20,7 @@ MAX_LANES = 250_000
 MAX_HALF_WIDTH_M = 25.0
 MAX_NEIGHBOURS = 8_000_000  # pairs of nodes within a lane's width of each other; 500 km of motorway have 3 million
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
+_MEET_M = 0.05  # one that turns back is too, unless it begins this close, as at the end of a cul-de-sac
 _MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
 _ABREAST_M = 0.75 * NODE_SPACING_M  # over half, as the inner lane's nodes fan out across a tight bend
 _SAME_LANE_M = 1.5  # centre lines closer than this overlap, as at a fork
@@ -50,6 +51,20 @@ class Lane(NamedTuple):
         return self._replace(
             centre=self.centre[::-1], half_width=np.flip(self.half_width), successors=(), z=np.flip(self.z)
         )
+
+
+class Search(NamedTuple):
+    """The cheapest ways to the nodes of a graph. They all begin at one more node, which leads to the sources."""
+
+    total: np.ndarray  # the cost of reaching each node, or infinity
+    before: np.ndarray
+
+    def way_to(self, node: int) -> np.ndarray:
+        """The nodes from a source to `node`, which has been reached."""
+        nodes, root = [node], len(self.total) - 1
+        while (node := self.before.item(node)) != root:
+            nodes.append(node)
+        return np.array(nodes[::-1])
 
 
 def check_lanes(count: int = 0, metres: float = 0.0, half_width: float = 0.0) -> None:
@@ -105,11 +120,14 @@ class LaneGraph:
         joins = np.array([(a, b) for a, lane in enumerate(lanes) for b in set(lane.successors)], int)
         before, after = joins.reshape(-1, 2).T
         tail, head = self.last[before], self.first[after]
+        meet = norm(self.xy[head] - self.xy[tail]) <= _MEET_M
         for _ in range(3):  # lanes can overlap at a join: enter the successor where it is ahead
             ahead = ((self.xy[head] - self.xy[tail]) * self.direction[tail]).sum(axis=1)
             head = np.minimum(head + (ahead < -0.1), self.last[after])
         sound = (norm(self.xy[head] - self.xy[tail]) <= _MAX_JOIN_M) & (head != tail)
-        sound &= (self.direction[tail] * self.direction[head]).sum(axis=1) > -0.5
+        in_line = (self.direction[tail] * self.direction[head]).sum(axis=1) > -0.5
+        head = np.where(in_line, head, self.first[after])
+        sound &= in_line | meet
         tail, head = tail[sound], head[sound]
         self.joins = np.stack([tail, head])
         if (abs(self.z[head] - self.z[tail]) > LEVEL_M).any():  # a cliff in a road: some lanes were given no heights
@@ -173,19 +191,22 @@ class LaneGraph:
         targets: np.ndarray, target_costs: float | np.ndarray = 0.0,
     ) -> np.ndarray | None:  # fmt: skip
         """The nodes of the cheapest way from any source to any target. Edges of infinite cost are closed."""
+        search = self.search(costs, sources, source_costs)
+        total = search.total[targets] + target_costs
+        if not len(total) or total.min() == np.inf:
+            return None
+        return search.way_to(int(targets[total.argmin()]))
+
+    def search(
+        self, costs: np.ndarray, sources: np.ndarray, source_costs: Sequence[float] | np.ndarray, limit: float = np.inf
+    ) -> Search:
+        """The cheapest ways from any source to all nodes that cost no more than `limit` to reach."""
         count, used = len(self.xy), np.flatnonzero(costs < np.inf)
         rows = np.append(self.tail[used].searchsorted(np.arange(count + 1)), len(used) + len(sources))
         data = np.concat([costs[used], source_costs]) + 1e-6
         columns = np.concat([self.head[used], sources])
         graph = csr_array((data, columns.astype(np.int32), rows.astype(np.int32)), shape=(count + 1, count + 1))
-        total, before = dijkstra(graph, indices=count, return_predecessors=True)
-        total = total[targets] + target_costs
-        if not len(total) or total.min() == np.inf:
-            return None
-        nodes = [int(targets[total.argmin()])]
-        while (node := before.item(nodes[-1])) != count:
-            nodes.append(node)
-        return np.array(nodes[::-1])
+        return Search(*dijkstra(graph, indices=count, return_predecessors=True, limit=limit))
 
     def swept(self, nodes: np.ndarray) -> np.ndarray:
         """The nodes of a way through the graph, and those that its lane changes pass on the new lane."""

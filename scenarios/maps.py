@@ -2,9 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
+from routegym.route import Route
 from routegym.scenarios import formats, pack
 from routegym.scenarios.recording import Recording
+from routegym.scenarios.routing import route_through
 from routegym.scenarios.scenario import Skipped, Unusable
 from routegym.scenarios.scenes import scene_of
 
@@ -18,6 +21,18 @@ class Map:
         self.scene, self.graph, _ = scene_of(self.recording)
         if not self.graph.routable.any():
             raise Unusable("the map has no lane that a car may drive")
+
+    def route(self, points: Any) -> Route:
+        """The shortest route along the lanes through `points`, with the lanes beside it and its wrong branches.
+
+        Args:
+            points: The start, any places to pass in order, and the goal: rows of x and y, or objects with `.x` and
+                `.y`. A height, as a third column or as `.z`, tells a bridge from the road below.
+
+        Raises:
+            ValueError: If a point is off the map, or no lanes lead to it from the one before.
+        """
+        return route_through(self.graph, self.scene.origin, points)
 
     def __repr__(self) -> str:
         return f"<Map {self.name}: {len(self.lanes)} lanes, {len(self.lights)} lights>"

@@ -15,14 +15,14 @@ BEYOND_M = 20.0  # and beyond the goal
 _BRANCH_M = 40.0  # how far a wrong branch is followed
 _CORRIDOR_M = 12.0  # lanes farther than this from a log cannot be the ones it drove
 _END_WEIGHT = 4.0  # makes a well-fitting start or goal worth more than the metres that a worse one saves
-_RESERVED_WEIGHT = 20.0  # what a metre on a reserved lane costs a plan
+RESERVED_WEIGHT = 20.0  # what a metre on a reserved lane costs a plan
 _COVERED_M = 1.0  # a lane whose centre is this close to a path is on it
 _LOOP_M = 30.0  # the shortest loop that a car can drive
 
 
 def plan(graph: LaneGraph, start: tuple[np.ndarray, np.ndarray], goal: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     """The nodes of the shortest route between two results of `LaneGraph.near`."""
-    costs = graph.length * np.where(graph.reserved[graph.head], _RESERVED_WEIGHT, 1)
+    costs = graph.length * np.where(graph.reserved[graph.head], RESERVED_WEIGHT, 1)
     nodes = graph.cheapest(costs, start[0], _END_WEIGHT * start[1], goal[0], _END_WEIGHT * goal[1])
     if nodes is None:
         raise Unusable("no route along the lanes leads to the goal")
