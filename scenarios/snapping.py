@@ -17,6 +17,7 @@ _ON_CENTRE_M = 0.25  # points that are all this close to a lane's centre came fr
 _DOUBT_M = 0.75  # a lane is meant if its centre is within this, plus twice the distance to the closest one
 _CROSSING_COS = 0.75
 _SPARSE_M = 8.0  # points that are closer together than this say nothing more about the way
+_MAX_LANE_POINTS = 2000  # of one of two lanes that are listed side by side
 _NEXT_LANE_M = (1.5, 12.0)  # between the ends of lanes that lie side by side, which may be cut askew
 # The metres of driving that a route would rather do than miss a point by a metre, sideways and along the lane.
 _SIDEWAYS_COST, _ALONG_COST = 10.0, 2.0
@@ -125,7 +126,7 @@ def _without_steps_back(graph: LaneGraph, xy: np.ndarray) -> list[int]:
 
 def _first_beside(line: np.ndarray, point: np.ndarray) -> tuple[int, float]:
     """Which of a line's points is closest to `point` on its first pass within a lane's width, and how close."""
-    gaps = norm(line - point)
+    gaps = norm(line[:_MAX_LANE_POINTS] - point)
     closest = int(((gaps <= _NEXT_LANE_M[1]) & (np.diff(gaps, append=np.inf) > 0)).argmax())
     return closest, gaps[closest]
 
@@ -148,12 +149,12 @@ def _on_map(around: _Around) -> bool:
 
 
 def _stop(graph: LaneGraph, number: int, xy: np.ndarray, around: _Around, exact: bool) -> Stop:
-    """A point means the lane that it is in, or either of two that it lies between, or any through its junction."""
-    closest = around.distance.argmin()
-    if not exact and _lanes_cross(graph, around.nodes[around.outside <= _TOUCH_M]):
-        meant = around.distance <= _JUNCTION_M
-    else:
-        meant = around.distance <= 2 * around.distance[closest] + _DOUBT_M
+    """A point means the lanes that it is in, on any level, or between; or any lane through its junction."""
+    closest, holding = around.distance.argmin(), around.outside <= _TOUCH_M
+    meant = around.distance <= 2 * around.distance[closest] + _DOUBT_M
+    meant |= holding & (abs(graph.z[around.nodes] - graph.z[around.nodes[closest]]) >= LEVEL_M)
+    if not exact and _lanes_cross(graph, around.nodes[holding]):
+        meant |= around.distance <= _JUNCTION_M
     nodes = np.flatnonzero(graph.abreast(graph.mask(around.nodes[meant])))
     ahead, left = to_frame(*(xy - graph.xy[nodes]).T, *graph.direction[nodes].T)
     costs = _SIDEWAYS_COST * abs(left) + _ALONG_COST * np.maximum(abs(ahead), norm(xy - graph.xy[nodes]) - abs(left))

@@ -52,14 +52,16 @@ def read(path: Path) -> Iterator[Recording]:
     by_id: dict[str | None, int] = {}
     by_place: dict[tuple[str | None, str | None], int] = {}
     for edge in sorted(root.findall("edge"), key=lambda edge: edge.get("id", "")):
-        for element in edge.findall("lane") if edge.get("function", "normal") in _ROAD_FUNCTIONS else ():
+        if edge.get("function", "normal") not in _ROAD_FUNCTIONS:
+            continue
+        for element in sorted(edge.findall("lane"), key=lambda lane: attribute(lane, "index")):
             if (lane := _lane(element)) is not None:
                 by_id[element.get("id")] = by_place[edge.get("id"), element.get("index")] = len(lanes)
                 lanes.append(lane)
 
     programs = {logic.get("id"): _Program.of(logic) for logic in root.findall("tlLogic")}  # SUMO runs the last
     lights = []
-    for connection in root.findall("connection"):
+    for connection in sorted(root.findall("connection"), key=lambda connection: sorted(connection.items())):
         before = by_place.get((connection.get("from"), connection.get("fromLane")))
         after = by_place.get((connection.get("to"), connection.get("toLane")))
         if "via" in connection.attrib:
