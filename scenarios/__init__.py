@@ -1,9 +1,10 @@
-"""Driving scenarios: generated, read from CommonRoad, Argoverse 2 or Waymo files, made in code, or kept in packs."""
+"""Driving scenarios and maps: generated, read from files, made in code, or kept in packs."""
 
 from routegym.scenarios.generator import generate
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.loading import load
 from routegym.scenarios.made import build
+from routegym.scenarios.maps import Map, load_map
 from routegym.scenarios.packing import PackReport, write_pack
 from routegym.scenarios.places import Footprint, footprint, unseen
 from routegym.scenarios.recording import Recording, Task, Track
@@ -13,7 +14,7 @@ from routegym.scenarios.sets import ScenarioSet
 __all__ = [
     "Footprint",
     "Kind",
-    "Lane",
+    "Lane", "Map",
     "PackReport",
     "Recording",
     "Scenario",
@@ -24,7 +25,7 @@ __all__ = [
     "build",
     "footprint",
     "generate",
-    "load",
+    "load", "load_map",
     "unseen",
     "write_pack",
 ]
