@@ -26,7 +26,7 @@ from routegym.scenarios.scenario import (
     X,
     Y,
 )
-from routegym.scenarios.scenes import scene_of
+from routegym.scenarios.scenes import Built, scene_of
 from routegym.scenarios.tracks import MAX_STEPS, Z
 
 MAX_LOG_SPEED_M_S = 100.0  # a track that is faster than this has jumped
@@ -40,7 +40,7 @@ _CLEAR_M = (
 
 def scenarios_of(recording: Recording, ego: str) -> Iterator[Scenario | Skipped]:
     """A scenario, or the reason for none, for each of a recording's tasks or vehicles."""
-    builder = _Builder(recording)
+    builder = Builder(recording, scene_of(recording))
     own = recording.tasks if ego == "default" else ()
     vehicles = [user for user, track in enumerate(recording.tracks) if track.is_vehicle and user not in own]
     if not own and not vehicles:
@@ -57,12 +57,12 @@ def time_limit(log_steps: int) -> int:
     return int(1.25 * log_steps) + 20
 
 
-class _Builder:
+class Builder:
     """What the scenarios of one recording share."""
 
-    def __init__(self, recording: Recording):
+    def __init__(self, recording: Recording, built: Built):
         self.recording = recording
-        self.scene, self.graph, self.rows = scene_of(recording)
+        self.scene, self.graph, self.rows = built
         self.has_heights = len(self.scene.road_z) > 0
         self.row_ends = self.rows[:, USER].searchsorted(np.arange(len(recording.tracks) + 1))
 

@@ -59,5 +59,17 @@ def on_road(scene: Scene, pose: np.ndarray, width: float, z: float = 0.0) -> boo
             on &= abs(scene.road_z[:, 0] + share * np.diff(scene.road_z)[:, 0] - z) < LEVEL_M
         if not on.any():
             return False
-    kerbs = scene.kerbs[abs(scene.kerb_z - z) < LEVEL_M] if len(scene.kerb_z) else scene.kerbs
-    return not len(kerbs) or not on_kerb(*car, (*kerbs[:, :2].T, *(kerbs[:, 2:] - kerbs[:, :2]).T)).any()
+    return not len(scene.kerbs) or not meets_a_kerb(scene, pose[None], width, np.array([z]))[0]
+
+
+def meets_a_kerb(scene: Scene, poses: np.ndarray, width: float, z: np.ndarray) -> np.ndarray:
+    """Whether a car is on a kerb at each of `poses` (rows of x, y and yaw) and heights `z`."""
+    a, b = scene.kerbs[:, :2], scene.kerbs[:, 2:]
+    low, high = np.minimum(a, b) - MAX_FLANK_M, np.maximum(a, b) + MAX_FLANK_M
+    x, y = poses[:, :1], poses[:, 1:2]
+    pose, kerb = np.nonzero((x > low[:, 0]) & (x < high[:, 0]) & (y > low[:, 1]) & (y < high[:, 1]))
+    x, y, yaw = poses[pose, :3].T
+    meets = on_kerb(x, y, np.cos(yaw), np.sin(yaw), width, (*a[kerb].T, *(b - a)[kerb].T))
+    if len(scene.kerb_z):
+        meets &= abs(scene.kerb_z[kerb] - z[pose]) < LEVEL_M
+    return np.bincount(pose[meets], minlength=len(poses)) > 0

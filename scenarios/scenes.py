@@ -14,6 +14,7 @@ from routegym.scenarios.scenario import MAX_CROWD, STEP, USER, YAW, Scene, Unusa
 from routegym.scenarios.tracks import Z, resample
 
 MAX_EXTENT_M = 50_000.0  # from a map's centre; float32 still resolves 4 mm there
+_TOO_WIDE = f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across"
 
 
 class Built(NamedTuple):
@@ -31,10 +32,8 @@ def scene_of(recording: Recording) -> Built:
     points = np.concat([lane.centre for lane in recording.lanes])
     origin = np.round((points.min(axis=0) + points.max(axis=0)) / 2)
     graph = LaneGraph([lane._replace(centre=lane.centre - origin) for lane in recording.lanes])
-    rows = resample(recording.tracks, origin)
-    if abs(points - origin).max() > MAX_EXTENT_M or abs(rows[:, X:Z]).max(initial=0) > 2 * MAX_EXTENT_M:
-        raise Unusable(f"the scene is over the limit of {2 * MAX_EXTENT_M / 1000:.0f} km across")
-
+    if abs(points - origin).max() > MAX_EXTENT_M:
+        raise Unusable(_TOO_WIDE)
     road, road_z = lane_pieces(graph, has_edges=bool(recording.edges))
     kerbs, kerb_z = np.empty((0, 4)), np.empty(0)
     if recording.edges or recording.kerbs:
@@ -42,26 +41,30 @@ def scene_of(recording: Recording) -> Built:
         road, road_z = map(np.concat, zip((road, road_z), edges.surface(), strict=True))
         kerbs, kerb_z = map(np.concat, zip(edges.kerbs(), others.kerbs(), strict=True))
 
-    has_heights = _fill_heights(graph, rows)
+    rows = resample(recording.tracks, origin)
+    given = rows[np.isfinite(rows[:, Z])][:, [X, Y, Z]]
+    scene = Scene(
+        recording.group, origin, road.astype(np.float32), rows[:0, :Z], recording.place, kerbs.astype(np.float32)
+    )
+    if graph.z.any() and levels.stacked(np.concat([np.column_stack([graph.xy, graph.z]), given])):
+        scene = dataclasses.replace(scene, road_z=road_z.astype(np.float32), kerb_z=kerb_z.astype(np.float32))
+    return with_traffic(scene, graph, rows)
+
+
+def with_traffic(scene: Scene, graph: LaneGraph, rows: np.ndarray) -> Built:
+    """A scene's road with other traffic, as from `resample`. The heights in `rows` are completed in place."""
+    if abs(rows[:, X:Z]).max(initial=0) > 2 * MAX_EXTENT_M:
+        raise Unusable(_TOO_WIDE)
+    has_heights = len(scene.road_z) > 0
+    if has_heights:
+        for track in np.split(rows, np.flatnonzero(np.diff(rows[:, USER])) + 1):
+            if not np.isfinite(track[:, Z]).all():
+                track[:, Z] = levels.ground_heights(graph, track[:, X : YAW + 1])
+    else:
+        rows[:, Z] = 0
     traffic = rows[rows[:, STEP].argsort(kind="stable")].astype(np.float32)
-    road, kerbs = road.astype(np.float32), kerbs.astype(np.float32)
-    scene = Scene(recording.group, origin, road, traffic[:, :Z].copy(), place=recording.place, kerbs=kerbs)
+    traffic_z = traffic[: len(traffic) * has_heights, Z].copy()
+    scene = dataclasses.replace(scene, traffic=traffic[:, :Z].copy(), traffic_z=traffic_z)
     if scene.crowd > MAX_CROWD:
         raise Unusable(f"the scene is over the limit of {MAX_CROWD:,} road users at one time")
-    if has_heights:
-        road_z, kerb_z = road_z.astype(np.float32), kerb_z.astype(np.float32)
-        scene = dataclasses.replace(scene, road_z=road_z, traffic_z=traffic[:, Z].copy(), kerb_z=kerb_z)
     return Built(scene, graph, rows)
-
-
-def _fill_heights(graph: LaneGraph, rows: np.ndarray) -> bool:
-    """Give every row of traffic a height, in place. Returns false, and gives 0, if nothing is above anything else."""
-    given = np.isfinite(rows[:, Z])
-    places = np.concat([np.column_stack([graph.xy, graph.z]), rows[given][:, [X, Y, Z]]])
-    if not graph.z.any() or not levels.stacked(places):
-        rows[:, Z] = 0
-        return False
-    for track in np.split(rows, np.flatnonzero(np.diff(rows[:, USER])) + 1):
-        if not np.isfinite(track[:, Z]).all():
-            track[:, Z] = levels.ground_heights(graph, track[:, X : YAW + 1])
-    return True

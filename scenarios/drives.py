@@ -1,0 +1,126 @@
+"""Seeded drives on a given map: a route through its junctions, and traffic that crosses, joins and leads."""
+
+import dataclasses
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from routegym.arrays import ranges
+from routegym.geometry import arc_lengths, norm
+from routegym.scenarios import walks
+from routegym.scenarios.build import Builder
+from routegym.scenarios.maps import Map
+from routegym.scenarios.road import meets_a_kerb
+from routegym.scenarios.scenario import LEVEL_M, Scenario, Scene, Unusable
+from routegym.scenarios.scenes import with_traffic
+from routegym.scenarios.tracks import resample
+from routegym.scenarios.traffic import tracks_on
+
+ROUTE_M = (150.0, 600.0)
+_UNDRIVEN_M = (30.0, 50.0)  # the least and the most of a line that lies before the start and after the goal
+_ATTEMPTS = 400  # routes tried for a drive. The first half must pass a junction, and the first few turn too.
+_LEADER_SHARE = 0.95  # on a long route, a driver who ignores traffic seldom arrives just when a crossing car does
+_TURN_RAD = 0.8
+_STREAM_M = 90.0  # that other cars drive before they come near the route, and after
+_NEAR_M = 5.0
+_SHOWN_M = 100.0  # a drive's scene has the road within this of its route
+_SAMPLE_M = 20.0
+_TOWN_SPEED_M_S = (8.0, 13.0)  # where the map gives no limit
+_SPEED_M_S = (5.0, 27.0)
+
+
+class Drives:
+    """Makes scenarios on one map."""
+
+    def __init__(self, map: Map):
+        self.map, self.graph, self.walks = map, map.graph, walks.Walks(map.graph)
+        self._open, self._forks = np.flatnonzero(self.walks.open), np.flatnonzero(self.walks.forks)
+        self._limits = np.array([lane.speed_limit for lane in map.lanes], float)[self.graph.lane]
+        self._road, self._kerbs = _Near(map.scene.road[:, [0, 1, 3, 4]]), _Near(map.scene.kerbs)
+
+    def scenario(self, seed: int, index: int) -> Scenario:
+        """The drive that `seed` and `index` stand for."""
+        rng = np.random.default_rng([seed, index])
+        for attempt in range(_ATTEMPTS if len(self._open) else 0):
+            if (route := self._route(rng, attempt / _ATTEMPTS)) is None:
+                continue
+            made = self._driven(rng, *route, name=f"drive-{seed}-{index}")
+            if made is not None and ROUTE_M[0] <= arc_lengths(made.log)[-1] <= ROUTE_M[1]:
+                return made
+        raise Unusable(f"the map has no route of {ROUTE_M[0]:.0f} m or more that a car can drive")
+
+    def _route(self, rng: np.random.Generator, patience_used: float) -> tuple[np.ndarray, np.ndarray] | None:
+        """A smooth line to drive, and the nodes that it passes; or `None`, if this one will not do."""
+        metres = rng.uniform(ROUTE_M[0] + _UNDRIVEN_M[1], ROUTE_M[1] + _UNDRIVEN_M[0])
+        at_a_junction = patience_used < 0.5 and len(self._forks) > 0
+        node = int(rng.choice(self._forks if at_a_junction else self._open))
+        before = self.walks.nodes(rng, node, rng.uniform(40, metres - 70), backwards=True)
+        after = self.walks.nodes(rng, node, metres - arc_lengths(self.graph.xy[before])[-1])
+        line, nodes = self.walks.with_lane_changes(rng, np.concat([before[:0:-1], after]), metres)
+        if arc_lengths(line)[-1] < ROUTE_M[0] + _UNDRIVEN_M[0]:
+            return None
+        if at_a_junction and not self.walks.forks[nodes[12:-18]].any():
+            return None
+        line = walks.smoothed(line)
+        turning = walks.curvature(line)[20:-30].sum()
+        if not walks.drivable(line) or (at_a_junction and patience_used < 0.02 and turning < _TURN_RAD):
+            return None
+        return line, nodes
+
+    def _driven(self, rng: np.random.Generator, line: np.ndarray, nodes: np.ndarray, name: str) -> Scenario | None:
+        origin = self.map.scene.origin
+        streams = [stream + origin for stream in self._streams(rng, nodes)]
+        sdc, *others = tracks_on(rng, line + origin, streams, self._speed(rng, nodes), _LEADER_SHARE)
+        recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others])
+        built = with_traffic(self._scene_around(line), self.graph, resample(recording.tracks, origin))
+        made = Builder(recording, built).attempt(0)
+        return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
+
+    def _speed(self, rng: np.random.Generator, nodes: np.ndarray) -> float:
+        limits = self._limits[nodes][self._limits[nodes] > 0]
+        if not len(limits):
+            return rng.uniform(*_TOWN_SPEED_M_S)
+        return float(np.clip(np.quantile(limits, 0.25) * rng.uniform(0.75, 1), *_SPEED_M_S))
+
+    def _streams(self, rng: np.random.Generator, route: np.ndarray) -> list[np.ndarray]:
+        """Lines for other cars, through places near the route: mostly where lanes cross or join it."""
+        graph = self.graph
+        pairs = cKDTree(graph.xy[route]).sparse_distance_matrix(graph.tree, _NEAR_M, output_type="ndarray")
+        own, other = route[pairs["i"]], pairs["j"]
+        usable = self.walks.open[other] & (abs(graph.z[own] - graph.z[other]) < LEVEL_M)
+        agree = (graph.direction[own] * graph.direction[other]).sum(axis=1)
+        crosses = (pairs["v"] < 2) & (agree < 0.95) & ~np.isin(graph.lane[other], graph.lane[route])
+        weight = usable * (1 + 60 * crosses)
+        lines = []
+        for node in rng.choice(other, 6, p=weight / weight.sum()).tolist():
+            line = graph.xy[self.walks.through(rng, node, _STREAM_M, _STREAM_M)]
+            if arc_lengths(line)[-1] > _SAMPLE_M:
+                lines.append(line)
+        return lines
+
+    def _scene_around(self, line: np.ndarray) -> Scene:
+        scene, road, kerbs = self.map.scene, self._road.to(line), self._kerbs.to(line)
+        heights = {"road_z": scene.road_z[road], "kerb_z": scene.kerb_z[kerbs]} if len(scene.road_z) else {}
+        return dataclasses.replace(scene, road=scene.road[road], kerbs=scene.kerbs[kerbs], **heights)
+
+
+class _Near:
+    """Segments (n, 4), to be found by where they lie."""
+
+    def __init__(self, segments: np.ndarray):
+        a, step = segments[:, :2], segments[:, 2:] - segments[:, :2]
+        counts = (norm(step) // _SAMPLE_M).astype(int) + 1
+        self._segment, place = ranges(counts)
+        self._tree = cKDTree(a[self._segment] + step[self._segment] * ((place + 0.5) / counts[self._segment])[:, None])
+
+    def to(self, line: np.ndarray) -> np.ndarray:
+        """The indices of those near a line whose points are a metre apart."""
+        near = self._tree.query_ball_point(line[:: int(_SHOWN_M / 2)], _SHOWN_M)
+        return np.unique(self._segment[np.concat([[], *near]).astype(int)])
+
+
+def _clear_of_kerbs(scenario: Scenario) -> bool:
+    if not len(scenario.scene.kerbs):
+        return True
+    z = scenario.log_z if len(scenario.log_z) else np.zeros(len(scenario.log))
+    return not meets_a_kerb(scenario.scene, scenario.log, scenario.size[1], z).any()

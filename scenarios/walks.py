@@ -1,0 +1,104 @@
+"""Random ways through a lane graph that a car can drive."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from routegym.geometry import arc_lengths, directions, interpolate, norm, smoothstep
+from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
+
+_MAX_CURVATURE = 0.19  # per metre; the car's is 0.22, and it needs some to spare
+_SMOOTHING_M = 1.5
+_LANE_CHANGE_NODES = 22
+_LANE_CHANGE_CHANCE = 0.012  # at each node that has a lane beside it
+
+
+class Walks:
+    """Walks over the lanes that are open to all cars."""
+
+    def __init__(self, graph: LaneGraph):
+        self.graph, self.open = graph, graph.routable & ~graph.reserved
+        self.open &= ~np.isin(graph.lane, _too_tight(graph))
+        self._onward, self._back = (self._choices(pairs) for pairs in (graph.joins, graph.joins[::-1]))
+        beside = np.concat([graph.left, graph.left[::-1]], axis=1)
+        self._beside = self._choices(beside)
+        self.forks = graph.mask([node for node, choices in self._onward.items() if len(choices) > 1])
+        second = np.minimum(graph.first + 1, graph.last)
+        self._spacing = norm(graph.xy[second] - graph.xy[graph.first])  # of each lane's nodes
+
+    def _choices(self, pairs: np.ndarray) -> dict[int, list[int]]:
+        choices: dict[int, list[int]] = {}
+        for node, other in pairs[:, self.open[pairs].all(axis=0)].T.tolist():
+            choices.setdefault(node, []).append(other)
+        return choices
+
+    def nodes(self, rng: np.random.Generator, node: int, metres: float, backwards: bool = False) -> np.ndarray:
+        """The nodes of a walk from `node` that keeps to its lanes, until `metres`, a dead end or a lane that it has had."""
+        graph, step = self.graph, -1 if backwards else 1
+        choices, ends = (self._back, graph.first) if backwards else (self._onward, graph.last)
+        parts, had = [], set()
+        while (lane := graph.lane.item(node)) not in had:
+            had.add(lane)
+            end, spacing = ends.item(lane), self._spacing.item(lane)
+            count = min(abs(end - node), int(metres / max(spacing, 0.01)) + 1)
+            parts.append(node + step * np.arange(count + 1))
+            metres -= count * spacing
+            if metres <= 0 or end not in choices:
+                break
+            node = choices[end][rng.integers(len(choices[end]))]
+        return np.concat(parts)
+
+    def through(self, rng: np.random.Generator, node: int, before: float, after: float) -> np.ndarray:
+        """The nodes of a walk that passes `node`."""
+        return np.concat([self.nodes(rng, node, before, backwards=True)[:0:-1], self.nodes(rng, node, after)])
+
+    def with_lane_changes(
+        self, rng: np.random.Generator, nodes: np.ndarray, metres: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A walk of `metres` that begins as `nodes` and may change lanes: its line, and the nodes that it passes."""
+        line, at = self.graph.xy[nodes], _LANE_CHANGE_NODES
+        while (at := at + rng.geometric(_LANE_CHANGE_CHANCE)) + _LANE_CHANGE_NODES < len(nodes):
+            if not (beside := self._beside.get(nodes.item(at))):
+                continue
+            other = self.nodes(rng, beside[rng.integers(len(beside))], metres - arc_lengths(line[: at + 1])[-1])
+            if (blended := self._blended(line[at:], self.graph.xy[other])) is not None:
+                line, nodes = np.concat([line[:at], blended]), np.concat([nodes[:at], other])
+                at += _LANE_CHANGE_NODES
+        return line, nodes
+
+    def _blended(self, own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+        """The line `other`, eased into from `own`, if the two run side by side for long enough."""
+        if len(other) < 2 * _LANE_CHANGE_NODES:
+            return None
+        along = arc_lengths(other[: _LANE_CHANGE_NODES + 1])
+        own = interpolate(along, arc_lengths(own), own)
+        gap = own - other[: len(along)]
+        if along[-1] < 0.7 * _LANE_CHANGE_NODES * NODE_SPACING_M or np.ptp(norm(gap)) > 0.7:
+            return None
+        eased = other[: len(along)] + (1 - smoothstep(along / along[-1]))[:, None] * gap
+        return np.concat([eased, other[len(along) :]])
+
+
+def smoothed(line: np.ndarray) -> np.ndarray:
+    """A line with its points a metre apart and its kinks rounded off."""
+    arc = arc_lengths(line)
+    margin = int(4 * _SMOOTHING_M)
+    even = interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, line)
+    padded = np.pad(even, ((margin, margin), (0, 0)), "reflect", reflect_type="odd")
+    return gaussian_filter1d(padded, _SMOOTHING_M, axis=0)[margin:-margin]
+
+
+def curvature(line: np.ndarray) -> np.ndarray:
+    """The turn for each metre between the points of a line."""
+    heading = directions(line)
+    return norm(np.diff(heading, axis=0)) / np.maximum(norm(np.diff(line, axis=0)), 1e-6)
+
+
+def drivable(line: np.ndarray) -> bool:
+    """Whether the car can turn as tightly as a smooth line does."""
+    return bool(curvature(line).max() <= _MAX_CURVATURE)
+
+
+def _too_tight(graph: LaneGraph) -> np.ndarray:
+    """The lanes that turn right round in less room than a car needs."""
+    turn = norm(graph.direction[graph.last] - graph.direction[graph.first])
+    return np.flatnonzero((turn > 1.6) & (norm(graph.xy[graph.last] - graph.xy[graph.first]) < 1.6 / _MAX_CURVATURE))
