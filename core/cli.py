@@ -13,6 +13,8 @@ from routegym.scenarios import generate, load, write_pack
 from routegym.scenarios.builder import EGOS
 
 _GENERATED = 14  # two of each kind
+_PACKED_DRIVES = 100
+_DRIVES_HELP = f"drives to generate on each file that is only a map (default: {_PACKED_DRIVES})"
 _EGO_HELP = "default: each file's own task; recorded: every recorded vehicle that moves 5 m or more"
 
 
@@ -25,7 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="routegym", description="Route rewards for driving agents.")
     commands = parser.add_subparsers(required=True, metavar="{rollout,pack}")
     rollout = commands.add_parser("rollout", help="drive each scenario once, and report how it went")
-    rollout.add_argument("path", nargs="?", help="a scenario file, a pack or a folder; generated ones if left out")
+    rollout.add_argument(
+        "path", nargs="?", help="a scenario file, a map, a pack or a folder; by default, generated ones"
+    )
     rollout.add_argument(
         "--policy",
         choices=("follow", "expert", "log", "random"),
@@ -33,15 +37,19 @@ def _parser() -> argparse.ArgumentParser:
         help="follow (the default) is a scripted driver; expert steers along the logged drive; log replays it",
     )
     rollout.add_argument("--ego", choices=EGOS, default="default", help=_EGO_HELP)
-    rollout.add_argument("--episodes", type=int, metavar="N", help=f"drive the first N (generated: {_GENERATED})")
+    rollout.add_argument(
+        "--episodes", type=int, metavar="N", help=f"drive the first N (generated, or on each map: {_GENERATED})"
+    )
     rollout.add_argument("--seed", type=int, default=0, help="for generated scenarios and the random policy")
     rollout.add_argument("--out", metavar="FILE", help="draw the first episode, as .gif or .png")
     rollout.add_argument("--json", action="store_true", help="print only JSON")
     rollout.set_defaults(run=_rollout)
     pack = commands.add_parser("pack", help="convert scenario files into one pack, on all cores")
-    pack.add_argument("paths", nargs="+", metavar="PATH", help="scenario files, packs, or folders of them")
+    pack.add_argument("paths", nargs="+", metavar="PATH", help="scenario files, maps, packs, or folders of them")
     pack.add_argument("--out", required=True, metavar="PACK", help="the file to write, such as train.pack")
     pack.add_argument("--ego", choices=EGOS, default="default", help=_EGO_HELP)
+    pack.add_argument("--drives", type=int, default=_PACKED_DRIVES, metavar="N", help=_DRIVES_HELP)
+    pack.add_argument("--seed", type=int, default=0, help="for those drives")
     pack.add_argument("--workers", type=int, default=checks.cores(), help="processes (default: all cores)")
     pack.set_defaults(run=_pack)
     return parser
@@ -80,8 +88,11 @@ def _rollout(arguments: Any) -> None:
     if arguments.episodes is not None:
         checks.whole_number("--episodes", arguments.episodes, minimum=1)
     seed = checks.whole_number("--seed", arguments.seed)
-    generated = arguments.path is None
-    scenarios = generate(arguments.episodes or _GENERATED, seed) if generated else load(arguments.path, arguments.ego)
+    count = arguments.episodes or _GENERATED
+    if arguments.path is None:
+        scenarios = generate(count, seed)
+    else:
+        scenarios = load(arguments.path, arguments.ego, drives=count, seed=seed)
     result = evaluate(arguments.policy, scenarios[: arguments.episodes], seed=seed) if len(scenarios) else None
     episodes = [
         {
@@ -121,7 +132,8 @@ def _print_skipped(skipped: Sequence[tuple[str, str]]) -> None:
 
 
 def _pack(arguments: Any) -> None:
-    report = write_pack(arguments.paths, arguments.out, arguments.ego, arguments.workers)
+    on_maps = {"drives": checks.whole_number("--drives", arguments.drives), "seed": arguments.seed}
+    report = write_pack(arguments.paths, arguments.out, arguments.ego, arguments.workers, **on_maps)
     print(_plain(f"packed {report.packed} scenarios into {arguments.out}; skipped {report.skipped.total()}"))
     for reason, count in report.skipped.most_common():
         print(_plain(f"{count:8}  {reason}"))

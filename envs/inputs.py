@@ -25,7 +25,7 @@ def scenario_set(scenarios: Any) -> ScenarioSet:
     if scenarios is None:
         return _default()
     if isinstance(scenarios, str | os.PathLike):
-        found = load(scenarios)
+        found = load(scenarios, drives=0 if os.path.isdir(scenarios) else DEFAULT_SCENARIOS)
         if len(found) and (found.in_memory or os.path.isdir(scenarios)) and found.skipped:
             first = ": ".join(found.skipped[0])
             warnings.warn(

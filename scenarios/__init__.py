@@ -14,7 +14,8 @@ from routegym.scenarios.sets import ScenarioSet
 __all__ = [
     "Footprint",
     "Kind",
-    "Lane", "Map",
+    "Lane",
+    "Map",
     "PackReport",
     "Recording",
     "Scenario",
@@ -25,7 +26,8 @@ __all__ = [
     "build",
     "footprint",
     "generate",
-    "load", "load_map",
+    "load",
+    "load_map",
     "unseen",
     "write_pack",
 ]

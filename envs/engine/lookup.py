@@ -9,8 +9,8 @@ from routegym.envs.dynamics import Pose
 from routegym.envs.engine.bank import CHUNK, EDGE_CELL_M, Bank, Layout, Line, Log, Places, Values
 from routegym.envs.engine.grid import CELL_M, bucket_of
 from routegym.envs.engine.ragged import Records, Runs, ranked, settled, sweep, take
-from routegym.geometry import project, to_frame, winding
 from routegym.following import Span
+from routegym.geometry import project, to_frame, winding
 from routegym.projection import Projection, tie_cost
 from routegym.scenarios.goals import passes_edge
 from routegym.scenarios.road import flanks, on_kerb, on_piece
