@@ -53,7 +53,7 @@ def scene_of(recording: Recording) -> Built:
 
 
 def with_traffic(scene: Scene, graph: LaneGraph, tracks: Sequence[Track], rows: np.ndarray) -> Built:
-    """A scene's road with other traffic. `rows` are the tracks from `resample`; their heights are completed in place."""
+    """A scene's road with other traffic. `rows` are from `resample`; their heights are completed in place."""
     if abs(rows[:, X:Z]).max(initial=0) > 2 * MAX_EXTENT_M:
         raise Unusable(_TOO_WIDE)
     has_heights = len(scene.road_z) > 0

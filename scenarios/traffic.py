@@ -18,7 +18,7 @@ _CANDIDATES = 12  # cars tried for each scenario; those that would hit an earlie
 def tracks_on(
     rng: np.random.Generator, route: np.ndarray, streams: Sequence[np.ndarray], speed: float, leader_share: float
 ) -> Iterator[Track]:
-    """The SDC's logged drive along `route`, and then cars on it and on `streams` that touch neither it nor each other.
+    """The SDC's logged drive along `route`, and cars on it and on `streams` that touch neither it nor each other.
 
     The lines are (n, 2), `speed` is what traffic cruises at, and `leader_share` is the chance of a car ahead that slows.
     """

@@ -32,7 +32,7 @@ class Walks:
         return choices
 
     def nodes(self, rng: np.random.Generator, node: int, metres: float, backwards: bool = False) -> np.ndarray:
-        """The nodes of a walk from `node` that keeps to its lanes, until `metres`, a dead end or a lane that it has had."""
+        """The nodes of a walk from `node` with no lane change, until `metres`, a dead end or a lane that it has had."""
         graph, step = self.graph, -1 if backwards else 1
         choices, ends = (self._back, graph.first) if backwards else (self._onward, graph.last)
         parts, had = [], set()
