@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routegym import checks
-from routegym.geometry import norm, to_frame
+from routegym.geometry import arc_lengths, norm, simplify, to_frame
 from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
 from routegym.scenarios.scenario import LEVEL_M
 
@@ -17,6 +17,7 @@ _ON_CENTRE_M = 0.25  # points that are all this close to a lane's centre came fr
 _DOUBT_M = 0.75  # a lane is meant if its centre is within this, plus twice the distance to the closest one
 _CROSSING_COS = 0.75
 _SPARSE_M = 8.0  # points that are closer together than this say nothing more about the way
+_STRAIGHT_M = 50.0  # nor do those of a dense line that are closer than this, where it runs straight
 _MAX_LANE_POINTS = 2000  # of one of two lanes that are listed side by side
 _NEXT_LANE_M = (1.5, 12.0)  # between the ends of lanes that lie side by side, which may be cut askew
 # The metres of driving that a route would rather do than miss a point by a metre, sideways and along the lane.
@@ -51,7 +52,7 @@ def stops(graph: LaneGraph, origin: np.ndarray, given: np.ndarray, z: np.ndarray
     around = {number: _around(graph, xy[number], z[number]) for number in _sparse(xy, range(len(xy)))}
     doubtful = np.flatnonzero(graph.tree.query(xy)[0] > OFF_MAP_M)
     for number in sorted({*around, *doubtful.tolist()}):
-        if not _on_map(_around(graph, xy[number], z[number])):
+        if not _on_map(around.get(number) or _around(graph, xy[number], z[number])):
             mirrored = all(_on_map(_around(graph, point * [1, -1] - origin, np.nan)) for point in given[list(around)])
             raise ValueError(_off_map(graph, origin, given, number, mirrored))
     exact = all(each.distance.min() <= _ON_CENTRE_M for each in around.values())
@@ -92,14 +93,18 @@ def _off_map(graph: LaneGraph, origin: np.ndarray, given: np.ndarray, number: in
 
 
 def _sparse(xy: np.ndarray, numbers: range | list[int]) -> list[int]:
-    """The first and the last of some points, and those between them that are apart."""
+    """The first and the last of some points, and those between them that say something of the way."""
     kept = [numbers[0]]
     for number in numbers[1:-1]:
         if norm(xy[number] - xy[kept[-1]]) >= _SPARSE_M:
             kept.append(number)
     if len(kept) > 1 and norm(xy[numbers[-1]] - xy[kept[-1]]) < _SPARSE_M:
         kept.pop()
-    return [*kept, numbers[-1]]
+    kept.append(numbers[-1])
+    arc = arc_lengths(xy[kept])
+    needed = np.diff(arc // _STRAIGHT_M, prepend=-1) > 0
+    needed |= np.maximum(np.diff(arc, prepend=-np.inf), np.diff(arc, append=np.inf)) > 2 * _SPARSE_M
+    return np.array(kept)[simplify(xy[kept], needed, _TOUCH_M)].tolist()
 
 
 def _without_steps_back(graph: LaneGraph, xy: np.ndarray) -> list[int]:

@@ -92,11 +92,11 @@ def test_commonroad_arrows_bind_only_the_lanes_that_they_point_along(commonroad)
     file = commonroad / "USA_Lanker-1_3_T-1.xml"
     root = ElementTree.parse(file)
     names = [lanelet.get("id") for lanelet in root.findall("lanelet")]
-    arrows = root.findall("trafficLight[direction='left']")
-    cycles = {tuple(int(duration.text) for duration in arrow.iter("duration")) for arrow in arrows}
-    lights = [light for light in load_map(file).lights if tuple(round(10 * s) for s, _ in light.cycle) in cycles]
-    assert len(lights) == 4
-    assert {names[light.lane] for light in lights} <= {left.get("ref") for left in root.iter("successorsLeft")}
+    assert {each.findtext("direction") for each in root.findall("trafficLight") if "inactive" in each.itertext()} == {
+        "right"
+    }
+    arrows = {names[light.lane] for light in load_map(file).lights if "unknown" in dict(light.cycle).values()}
+    assert arrows and arrows <= {right.get("ref") for right in root.iter("successorsRight")}
 
 
 def test_a_waymo_record_is_a_map_with_limits_and_lights(tmp_path):

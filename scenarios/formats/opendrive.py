@@ -180,10 +180,14 @@ class _Network:
     def lights(self, roads: list[Element]) -> Iterator[Light]:
         """One light for each place where a lane has to stop, however many signals show it."""
         seen = set()
+        spans = np.sort([strip.s[[0, -1]] for strip in self._strips]).reshape(-1, 2)
+        of_road = {name: np.array(self._of_road[name], int) for name in self._roads}
         for road, signal in vehicle_lights(roads):
             with _naming(road):
                 s = min(max(attribute(signal, "s"), 0), attribute(road, "length"))
-                bound = self._bound_by(signal, road.get("id"), s)
+                own = of_road[road.get("id")]
+                first, last = spans[own].T
+                bound = self._bound_by(signal, own[(first <= s) & (s <= last)].tolist())
             for index in bound:
                 if (index, s) not in seen:
                     seen.add((index, s))
@@ -191,11 +195,12 @@ class _Network:
                     order = strip.s.argsort()
                     yield Light(index, interpolate(np.array(s), strip.s[order], strip.lane.centre[order]))
 
-    def _bound_by(self, signal: Element, road: str | None, s: float) -> list[int]:
+    def _bound_by(self, signal: Element, abreast: list[int]) -> list[int]:
+        """Those of the strips `abreast` of a signal that it binds. Where a lane is cut there, it binds one piece."""
         here: dict[tuple[int, bool], int] = {}
-        for index in self._of_road[road]:
+        for index in abreast:
             strip = self._strips[index]
-            if strip.lane.routable and min(strip.s[[0, -1]]) <= s <= max(strip.s[[0, -1]]):
+            if strip.lane.routable:
                 here.setdefault((strip.id, strip.forward), index)
         named = [index for (lane, _), index in here.items() if names_lane(signal, lane)]
         facing = [index for index in named if faces(signal, self._strips[index].forward)]
