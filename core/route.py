@@ -89,8 +89,11 @@ class Route(NamedTuple):
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
         route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap)
-        # Within the default limit, only steps that leap across bends save this much. Between edges, any line is fair.
-        return route if route.half_width else route._replace(least_share=np.float64(_LEAST_SHARE * real_share))
+        if route.half_width:  # between edges, any line is fair
+            return route
+        # Within the default limit, only cutting sharp corners or leaping across bends saves this much. A line that is
+        # over a tenth noise is longer than any honest drive.
+        return route._replace(least_share=np.float64(_LEAST_SHARE * min(real_share / 0.9, 1)))
 
     @classmethod
     def from_state(cls, state: SimulatorState, max_distance: float | None = None) -> "Route":

@@ -11,7 +11,7 @@ from routegym.projection import MAX_DISTANCE_M
 class Scale(NamedTuple):
     """What a line's shape allows."""
 
-    factor: float  # the share of `MAX_DISTANCE_M` within which no drive along it saves a fifth of it
+    factor: float  # the share of `MAX_DISTANCE_M` by which keeping to the inside saves a fifth of it at most
     real_share: float  # of its length, what is not noise
 
 
@@ -34,10 +34,9 @@ def scale_of(line: np.ndarray, closed: bool) -> Scale:
 
 
 def _limit(line: np.ndarray, closed: bool) -> float:
-    turn = turns(np.concat([line, line[1:2]]) if closed else line)
-    # A metre to the inside saves a bend's angle, and more at a corner, up to what a step can reach.
-    saved = np.maximum(turn, 2 * np.tan(np.minimum(turn, 2) / 2)).sum()
-    return arc_lengths(line)[-1] / (4 + 6 * saved)
+    # Each metre to the inside saves as many metres as the line turns radians.
+    turning = turns(np.concat([line, line[1:2]]) if closed else line).sum()
+    return arc_lengths(line)[-1] / max(4, 5 * turning)
 
 
 def _without_noise(line: np.ndarray) -> tuple[np.ndarray, bool]:
