@@ -1,8 +1,8 @@
 """The reward's settings, and the distances that they come to on a route."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -30,6 +30,20 @@ class Limits(NamedTuple):
         if self.by_edges is False:
             return self.max_distance
         return elementwise(self.by_edges).where(self.by_edges, edge, self.max_distance)
+
+
+class RewardSettings(TypedDict, total=False):
+    """The fields of `RewardConfig`, as keyword arguments."""
+
+    progress_weight: float
+    goal_bonus: float
+    failure_penalty: float
+    off_route_weight: float
+    env_reward_weight: float
+    goal_tolerance: float | None
+    terminate_off_route: bool
+    max_distance: float | None
+    max_relative_distance: float | None
 
 
 class _Settings(NamedTuple):
@@ -63,18 +77,21 @@ class RewardConfig(_Settings):
 
     __slots__ = ()
 
-    def __new__(cls, *values: Any, **settings: Any) -> Self:
+    def _new(cls: Any, *values: Any, **settings: Any) -> Any:
         if unknown := sorted(settings.keys() - cls._fields):
             raise TypeError(f"unknown reward setting {unknown[0]!r}; the settings are {', '.join(cls._fields)}")
         given = _Settings(*values, **settings)
-        return super().__new__(cls, *map(_checked, cls._fields, given))
+        return _Settings.__new__(cls, *map(_checked, cls._fields, given))
+
+    if not TYPE_CHECKING:  # a checker is better served by the fields than by this signature
+        __new__ = _new
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Self:  # type: ignore[override]
         return cls(*values)  # so that `_replace` checks too
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "RewardConfig":
+    def from_settings(cls, settings: Mapping[str, Any]) -> "RewardConfig":
         """The config for an env's keyword arguments, each of which must be one plain value."""
         config = cls(**settings)
         for name, value in config._asdict().items():

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from routegym.arrays import BLOCK, Array
+from routegym.envs.engine import cpu
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
@@ -69,6 +70,23 @@ class Runs(NamedTuple):
         return [take(flat, self.first + index + field * self.length) for field in range(fields)]
 
 
+class Records(NamedTuple):
+    """A run for each env, with the array that holds them."""
+
+    flat: Array
+    fields: int
+    runs: Runs
+
+    def window(self, skipped: Array, width: int) -> list[Array]:
+        """Each field of the `width` records after the first `skipped`, as (envs, width). It may overrun the run."""
+        return self.runs.window(self.flat, self.fields, jnp.minimum(skipped, self.runs.length), width)
+
+    def at(self, index: Array) -> list[Array]:
+        """Each field of the records at `index` (envs, ...)."""
+        shape = *self.runs.first.shape, *[1] * (index.ndim - self.runs.first.ndim)
+        return Runs(self.runs.first.reshape(shape), self.runs.length.reshape(shape)).at(self.flat, self.fields, index)
+
+
 def ranked(cost: Array, index: Array, bits: int) -> Array:
     """An integer that sorts like a non-negative float32 `cost` and holds `index` in its low bits.
 
@@ -102,7 +120,8 @@ def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any
     """
 
     def repeat(carry: Carry, inputs: Any, rounds: Array) -> Carry:
-        return lax.fori_loop(np.int32(0), rounds.max(), lambda i, carry: in_32_bits(visit(carry, inputs, i)), carry)
+        body = cpu.loop_body(lambda i, carry: in_32_bits(visit(carry, inputs, i)))
+        return lax.fori_loop(np.int32(0), rounds.max(), body, carry)
 
     carry, rounds = in_32_bits((carry, rounds))
     count = len(rounds)
