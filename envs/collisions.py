@@ -17,6 +17,8 @@ from routegym.scenarios.scenario import STEP_S
 _STANDING_M_S = 0.2  # logs of standing cars show up to this
 _SAME_WAY_COS = 0.85  # 32 degrees, by which a car and its follower differ in the tightest bend
 _GRAZE_M = 0.5  # boxes that overlap by less than this do not meet squarely
+_BRAKING_M_S2 = 1.0
+_FOLLOWER = 2**23  # added to the number of a judged road user that came from behind; above any road user's own
 _HALF_LANE_M = 1.75
 _TRAIL_POINTS, _TRAIL_STEPS = 3, 10  # so a lane is just entered for two to three seconds
 _LOOKS_BACK = _TRAIL_POINTS * _TRAIL_STEPS // LOOK_BACK_STEPS + 1
@@ -90,7 +92,8 @@ def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
     car, traffic = now.body, now.traffic
     other = seen_from(car, traffic.moved_on(RoadUser(*lookup.road_users(traffic.step).at(jnp.maximum(index, 0)))))
     user = jnp.where(index >= 0, other.user.astype(jnp.int32), -1)
-    new = (index >= 0) & (user[:, None] != now.judged).all(axis=1)
+    follower = (user[:, None] + _FOLLOWER == now.judged).any(axis=1) & (index >= 0)
+    new = (index >= 0) & ~follower & (user[:, None] != now.judged).all(axis=1)
     appeared = ((other.appears > 0) & (traffic.overtime == 0)) | (now.timestep == 0)
 
     speed = jnp.maximum(abs(now.speed_before), abs(now.speed))
@@ -104,8 +107,13 @@ def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
     rear_ended = new & from_behind & squarely & ~appeared & ~standing
     rear_ended &= _kept_its_lane(lookup, traffic.step, jnp.where(rear_ended, index, -1), now.trail)
 
+    # A follower that has run through the SDC and is now ahead of it is as solid as anyone, to a car that could brake.
+    gains = (other.x > 0) & (now.speed > other.vx + _STANDING_M_S)
+    pushes_through = follower & gains & (now.speed > now.speed_before - _BRAKING_M_S2 * STEP_S)
+    follower |= new & from_behind & ~appeared
     while_it_stands = new & standing & ~(appeared | from_behind)
-    return new & ~(appeared | rear_ended | standing), jnp.where(while_it_stands, -1, user)
+    blamed = pushes_through | (new & ~(appeared | rear_ended | standing))
+    return blamed, jnp.where(while_it_stands, -1, user + _FOLLOWER * follower)
 
 
 def _kept_its_lane(lookup: Lookup, step: Array, follower: Array, trail: Trail) -> Array:

@@ -9,6 +9,7 @@ from routegym.arrays import ranges
 from routegym.geometry import arc_lengths, norm
 from routegym.scenarios import walks
 from routegym.scenarios.builder import Builder
+from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.maps import Map
 from routegym.scenarios.road import meets_a_kerb
 from routegym.scenarios.scenario import LEVEL_M, Scenario, Scene, Unusable
@@ -24,6 +25,8 @@ _TURN_RAD = 0.8
 _STREAM_M = 90.0  # that other cars drive before they come near the route, and after
 _NEAR_M = 5.0
 _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
+_SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
+_SMALL_MAP_NODES = 8000
 _SAMPLE_M = 20.0
 _TOWN_SPEED_M_S = (8.0, 13.0)  # where the map gives no limit
 _SPEED_M_S = (5.0, 27.0)
@@ -73,7 +76,7 @@ class Drives:
         sdc, *others = tracks_on(rng, line + origin, streams, self._speed(rng, nodes), _LEADER_SHARE)
         recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others])
         rows = resample(recording.tracks, origin)
-        built = with_traffic(self._scene_around(line), self.graph, recording.tracks, rows)
+        built = with_traffic(self._scene_around(line), self._graph_around(line), recording.tracks, rows)
         made = Builder(recording, built).attempt(0)
         return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
 
@@ -98,6 +101,12 @@ class Drives:
             if arc_lengths(line)[-1] > _SAMPLE_M:
                 lines.append(line)
         return lines
+
+    def _graph_around(self, line: np.ndarray) -> LaneGraph:
+        if len(self.graph.xy) < _SMALL_MAP_NODES:
+            return self.graph
+        near = self.graph.tree.query_ball_point(line[:: int(_SAMPLE_M)], _SEARCHED_M)
+        return self.graph.part(np.unique(self.graph.lane[np.concat(near)]))
 
     def _scene_around(self, line: np.ndarray) -> Scene:
         scene, road, kerbs = self.map.scene, self._road.to(line), self._kerbs.to(line)

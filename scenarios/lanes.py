@@ -186,6 +186,34 @@ class LaneGraph:
         self.changes_lane = kept >= self.along.shape[1]
         self.length = norm(self.xy[self.head] - self.xy[self.tail]) + _LANE_CHANGE_COST_M * self.changes_lane
 
+    def part(self, lanes: np.ndarray) -> "LaneGraph":
+        """The graph of only some lanes, given in order. A search of it takes no longer on a larger map."""
+        counts = self.last[lanes] - self.first[lanes] + 1
+        part = object.__new__(LaneGraph)
+        part.lane, place = ranges(counts)
+        part.first, part.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
+        nodes, own = self.first[lanes][part.lane] + place, np.arange(len(place))
+        for name in ("xy", "half_width", "z", "direction", "routable", "reserved"):
+            setattr(part, name, getattr(self, name)[nodes])
+        part.tree = cKDTree(part.xy, balanced_tree=False)
+
+        number = np.full(len(self.xy), -1)
+        number[nodes] = own
+        inside = number >= 0
+        part.next, part.previous = (
+            np.where(inside[to], number[to], own) for to in (self.next[nodes], self.previous[nodes])
+        )
+        for name in ("joins", "along", "left", "overlapping"):
+            pairs = getattr(self, name)
+            pairs = pairs[:, np.flatnonzero(inside[pairs[0]])]
+            setattr(part, name, number[pairs[:, inside[pairs[1]]]])
+        kept = np.flatnonzero(inside[self.tail])
+        kept = kept[inside[self.head[kept]] & inside[self._via[kept]]]
+        part.tail, part.head, part._via = (number[ends[kept]] for ends in (self.tail, self.head, self._via))
+        part._keys = part.tail * len(own) + part.head
+        part.changes_lane, part.length = self.changes_lane[kept], self.length[kept]
+        return part
+
     def cheapest(
         self, costs: np.ndarray, sources: np.ndarray, source_costs: Sequence[float] | np.ndarray,
         targets: np.ndarray, target_costs: float | np.ndarray = 0.0,

@@ -22,6 +22,11 @@ def stacked(points: np.ndarray) -> bool:
     return False
 
 
+def off_the_ground(z: np.ndarray) -> np.ndarray:
+    """What a lane's height adds to its misfit for something of no height, which files write as 0 or not at all."""
+    return 7.0 * (abs(z) > LEVEL_M)
+
+
 def ground_heights(graph: LaneGraph, poses: np.ndarray) -> np.ndarray:
     """The height of the lanes under a track (rows of x, y and yaw), for a source that gives it none.
 
@@ -35,4 +40,5 @@ def ground_heights(graph: LaneGraph, poses: np.ndarray) -> np.ndarray:
     else:
         heading = np.column_stack([np.cos(poses[:, 2]), np.sin(poses[:, 2])])
         misfit = distance**2 + 10 * (1 - (graph.direction[nodes] * heading[:, None]).sum(axis=2))
+        misfit += off_the_ground(z)
     return z[np.arange(len(poses)), np.where(near, misfit, np.inf).argmin(axis=1)]

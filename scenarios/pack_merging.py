@@ -15,7 +15,7 @@ class Written:
 
     def __init__(self) -> None:
         self._files: set[str] = set()
-        self._recordings: dict[str, set[str]] = {}  # for each name that a source file's scenarios begin with
+        self._recordings: dict[str, set[tuple[str, ...]]] = {}  # for each name that a file's scenarios begin with
         self._copies: set[bytes] = set()
         self._skipped: set[Skipped] = set()
 
@@ -24,7 +24,7 @@ class Written:
         self._files.add(os.path.abspath(file))
         for item in items:
             if isinstance(item, Scenario):
-                self._recordings.setdefault(_source_name(item.name), set()).add(item.scene.recording)
+                self._recordings.setdefault(_source_name(item.name), set()).add(_identity(item))
             else:
                 self._skipped.add(item)
 
@@ -38,7 +38,7 @@ class Written:
     def missing_from(self, old: ScenarioSet) -> Iterator[Scenario | Skipped]:
         """The scenarios and skipped entries of `old` that nothing has replaced."""
         for scenario in old:
-            read_again = scenario.scene.recording in self._recordings.get(_source_name(scenario.name), ())
+            read_again = _identity(scenario) in self._recordings.get(_source_name(scenario.name), ())
             if not read_again and _digest(scenario) not in self._copies:
                 yield scenario
         for item in old.skipped:
@@ -50,6 +50,11 @@ class Written:
 def _source_name(name: str) -> str:
     """A scenario is named after its source and then its task or vehicle."""
     return name.partition("/")[0]
+
+
+def _identity(scenario: Scenario) -> tuple[str, ...]:
+    """Another file may have the same name and the same recording's name, but it is then not also in the same place."""
+    return scenario.scene.recording, str(scenario.origin.tolist())
 
 
 def _digest(scenario: Scenario) -> bytes:

@@ -11,7 +11,7 @@ from routegym.scenarios.edges import Edges
 from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.recording import Recording, Track
 from routegym.scenarios.road import lane_pieces
-from routegym.scenarios.scenario import MAX_CROWD, STEP, USER, YAW, Scene, Unusable, X, Y
+from routegym.scenarios.scenario import LEVEL_M, MAX_CROWD, STEP, USER, YAW, Scene, Unusable, X, Y
 from routegym.scenarios.tracks import Z, resample
 
 MAX_EXTENT_M = 50_000.0  # from a map's centre; float32 still resolves 4 mm there
@@ -47,7 +47,9 @@ def scene_of(recording: Recording) -> Built:
     scene = Scene(
         recording.group, origin, road.astype(np.float32), rows[:0, :Z], recording.place, kerbs.astype(np.float32)
     )
-    if graph.z.any() and levels.stacked(np.concat([np.column_stack([graph.xy, graph.z]), given])):
+    # Lanes that are all at 0 may just have been given no heights. Then no road user with one is anywhere near them.
+    comparable = graph.z.any() or len(given) < len(rows) or (abs(given[:, 2]) < LEVEL_M).any()
+    if comparable and levels.stacked(np.concat([np.column_stack([graph.xy, graph.z]), given])):
         scene = dataclasses.replace(scene, road_z=road_z.astype(np.float32), kerb_z=kerb_z.astype(np.float32))
     return with_traffic(scene, graph, recording.tracks, rows)
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from routegym.geometry import interpolate, norm
 from routegym.scenarios.recording import Track
-from routegym.scenarios.scenario import LENGTH, STEP, STEP_S, USER, Unusable, X
+from routegym.scenarios.scenario import LENGTH, STEP, STEP_S, USER, Unusable, X, Y
 
 Z = 9  # the column that `resample` adds to those of `Scene.traffic`
 MAX_STEPS = 36_000  # an hour
 MAX_TRAFFIC_ROWS = 5_000_000  # road users times the steps that each is present for
 _MAX_GAP_S = 1.5  # a road user that goes unseen for longer, and for over twice its usual interval, is absent
+_SPARSE_S = 0.45  # between states farther apart than this, a straight line would cut corners
 _ON_STEP = 0.25  # a time this close to a step, in steps, is that step: clocks jitter
 
 
@@ -48,6 +49,16 @@ def _gaps(times: np.ndarray) -> np.ndarray:
     return np.flatnonzero(intervals > max(_MAX_GAP_S, 2 * np.quantile(intervals, 0.5, method="lower")))
 
 
+def _bulge(at: np.ndarray, times: np.ndarray, xy: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    """From the chord between two states that are far apart, to the cubic curve that has their headings."""
+    before = np.clip(times.searchsorted(at) - 1, 0, len(times) - 2)
+    interval, chord = times[before + 1] - times[before], xy[before + 1] - xy[before]
+    share, length = np.clip((at - times[before]) / interval, 0, 1)[:, None], norm(chord)[:, None]
+    leaves, arrives = (length * np.column_stack([np.cos(yaw[i]), np.sin(yaw[i])]) - chord for i in (before, before + 1))
+    forwards = (interval > _SPARSE_S) & (np.maximum(norm(leaves), norm(arrives)) < 1.2 * length[:, 0])
+    return forwards[:, None] * share * (1 - share) * ((1 - share) * leaves - share * arrives)
+
+
 def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
     """The rows of `Scene.traffic`, in float64 and in order of road user, and then a column of heights or NaN."""
     spans = np.array([(0, 0) if t.times is None else (t.times.min(), t.times.max()) for t in tracks]).reshape(-1, 2)
@@ -71,5 +82,7 @@ def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
         block[:, STEP], block[:, USER], block[:, LENGTH:Z] = steps, user, track.size
         rows[:, :2] -= origin
         block[:, [*range(X, LENGTH), Z]] = interpolate(steps * STEP_S, times, rows)
+        if len(times) > 1 and (times[1:] - times[:-1]).max() > _SPARSE_S:
+            block[:, X : Y + 1] += _bulge(steps * STEP_S, times, rows[:, :2], rows[:, 2])
         blocks.append(block)
     return np.concat(blocks)

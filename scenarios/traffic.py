@@ -18,9 +18,9 @@ _CANDIDATES = 12  # cars tried for each scenario; those that would hit an earlie
 def tracks_on(
     rng: np.random.Generator, route: np.ndarray, streams: Sequence[np.ndarray], speed: float, leader_share: float
 ) -> Iterator[Track]:
-    """The SDC's logged drive along `route`, and cars on it and on `streams` that touch neither it nor each other.
+    """The SDC's logged drive along `route`, and cars on it and on `streams`, of which none touches another.
 
-    The lines are (n, 2), `speed` is what traffic cruises at, and `leader_share` is the chance of a car ahead that slows.
+    Lines are (n, 2), `speed` is what traffic cruises at, and `leader_share` is the chance of a car ahead that slows.
     """
     led = rng.random() < leader_share
     slow = (rng.uniform(50, 90), rng.choice([0, 0.35 * speed]), rng.uniform(1, 3)) if led else None

@@ -20,7 +20,10 @@ class Walks:
         self.open &= ~np.isin(graph.lane, _too_tight(graph))
         self._onward, self._back = (self._choices(pairs) for pairs in (graph.joins, graph.joins[::-1]))
         beside = np.concat([graph.left, graph.left[::-1]], axis=1)
-        self._beside = self._choices(beside)
+        beside = beside[:, self.open[beside].all(axis=0)]
+        self._beside = np.ascontiguousarray(
+            beside[:, beside[0].argsort(kind="stable")]
+        )  # pairs of a node and one on the next lane
         self.forks = graph.mask([node for node, choices in self._onward.items() if len(choices) > 1])
         second = np.minimum(graph.first + 1, graph.last)
         self._spacing = norm(graph.xy[second] - graph.xy[graph.first])  # of each lane's nodes
@@ -57,7 +60,8 @@ class Walks:
         """A walk of `metres` that begins as `nodes` and may change lanes: its line, and the nodes that it passes."""
         line, at = self.graph.xy[nodes], _LANE_CHANGE_NODES
         while (at := at + rng.geometric(_LANE_CHANGE_CHANCE)) + _LANE_CHANGE_NODES < len(nodes):
-            if not (beside := self._beside.get(nodes.item(at))):
+            first, end = self._beside[0].searchsorted([nodes[at], nodes[at] + 1])
+            if not (beside := self._beside[1, first:end].tolist()):
                 continue
             other = self.nodes(rng, beside[rng.integers(len(beside))], metres - arc_lengths(line[: at + 1])[-1])
             if (blended := self._blended(line[at:], self.graph.xy[other])) is not None:

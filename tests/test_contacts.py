@@ -58,6 +58,8 @@ def test_a_standing_car_is_excused_for_as_long_as_it_stands():
             "hit from the side": (waits, car(track(30, T - 60)), GOAL),
             "hit head-on": (waits, car(track(90 - T, 0)), GOAL),
             "drives on through what hit it": (waits, car(track(32, np.minimum(T - 60, 0)), yaw=np.pi / 2), COLLISION),
+            "drives on through a follower that stopped": (waits, car(track(np.minimum(T - 20, 34.3), 0)), COLLISION),
+            "waits for a follower to pass": (waits, car(track(np.maximum(T - 20, 3 * T - 160), 0)), GOAL),
             "creeps into a parked car": (creeps, car(track(34.8 + 0 * T, 0)), COLLISION),
         }
     )

@@ -141,6 +141,26 @@ def test_what_is_on_another_level_touches_nothing():
     assert outcomes(up_onto_the_bridge) == [Outcome.OFF_ROAD]
 
 
+@pytest.mark.parametrize("heights", [(7, 0), (0, -7)])
+def test_what_has_no_height_is_on_the_deck_at_height_0(heights):
+    decks = [EAST._replace(z=float(z)) for z in heights]
+    drives = [car(swerve(0, 80, 90))._replace(z=np.full(151, z + 1e-3)) for z in heights]
+    found = outcomes(*(scene(decks, drive, car([(150, 0)] * 200))[0] for drive in drives))
+    assert found == [GOAL if z else Outcome.COLLISION for z in heights]
+
+
+def test_someone_on_a_footbridge_is_not_hit():
+    above = car([(150, 0)] * 200, size=(0.5, 0.5))._replace(z=np.full(200, 5.0))
+    assert outcomes(*scene([EAST], car(swerve(0, 80, 90)), above)) == [GOAL]
+
+
+def test_a_sparse_track_keeps_to_its_bend():
+    angle = np.arange(5) * 1.2
+    sparse = car(12 * np.column_stack([np.cos(angle), np.sin(angle)]))._replace(times=2 * angle, yaw=angle + np.pi / 2)
+    (scenario,) = scene([lane(*circle(12), successors=[0])], sparse)
+    np.testing.assert_allclose(np.linalg.norm(scenario.log[:, :2] + scenario.origin, axis=1), 12, atol=0.25)
+
+
 def test_a_steep_road_is_one_level():
     hill = [lane((0, 0), (400, 0))._replace(z=np.array([0, 100.0])), lane((0, 9), (9, 9))._replace(z=30.0)]
     ahead = car([(150, 0)] * 200)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shapely
 from driving import outcomes, rectangle, steered, task_scene
-from helpers import along, car, lane
+from helpers import along, car, circle, lane
 
 import routegym
 from routegym.envs import follow
@@ -67,7 +67,7 @@ def test_the_wrappers_know_of_the_goal_region_too():
 
 
 def test_a_goal_region_that_no_car_can_enter_is_refused():
-    assert task_scene(MOTORWAY, goal_areas=[rectangle(200, -4)]).reason == "the goal is off the road"
+    assert task_scene(MOTORWAY, goal_areas=[rectangle(200, -4)]).reason == "no way to the goal keeps to the road"
 
 
 def test_a_task_has_at_least_its_own_time():
@@ -94,6 +94,23 @@ def test_the_oncoming_lane_stays_off_route_if_the_way_is_not_blocked(lanes, othe
     scenario = task_scene(lanes, other, goal_areas=[rectangle(200, 0)])
     overtakes = steered(scenario, along([(50, 0), (85, 0), (100, 3.5), (150, 3.5), (165, 0), (205, 0)], 1))
     assert outcomes(scenario, overtakes) == [GOAL, Outcome.OFF_ROUTE]
+
+
+def test_a_made_up_log_gets_round_standing_obstacles_and_stops_short_of_one_on_its_goal():
+    far, wide = [rectangle(300, 0)], [lane((0, 0), (400, 0), width=5)]
+    slalom = [parked(100 + 45 * i, 3.5 * (i % 2)) for i in range(4)]
+    scenarios = [
+        task_scene(MOTORWAY[:2], *slalom, goal_areas=far),
+        task_scene(wide, parked(120, -1.5), parked(200, 1.5), goal_areas=far),
+        task_scene(MOTORWAY[:1], parked(200, 0), goal_areas=[rectangle(200, 0, 60)]),
+    ]
+    assert {(e.outcome, e.contact) for e in routegym.evaluate("log", scenarios).episodes} == {(GOAL, False)}
+
+
+def test_a_goal_just_behind_the_start_of_a_ring_is_a_lap_away():
+    ring = [lane(*circle(30), successors=[0])]
+    scenario = task_scene(ring, start=(30, 0, np.pi / 2, 8), goal_areas=[rectangle(29.8, -3, 2, 2)])
+    assert np.diff(scenario.span).item() == pytest.approx(60 * np.pi - 3, abs=1.5)
 
 
 def test_a_made_up_log_touches_nobody_and_keeps_to_what_a_car_can_do():
