@@ -112,6 +112,8 @@ class View(NamedTuple):
     distance_left: Array  # (...)
     users: Array  # (..., 8, 8): x, y, relative vx and vy, cos, sin, length, width; all 0 for nobody
 
+    ROUTE_AT = LOOKAHEAD_M  # type: ignore[misc]  # metres ahead; a constant, not a field
+
     @classmethod
     def of(cls, observation: Array) -> "View":
         """Read a NumPy or JAX observation (..., `OBSERVATION_SIZE`)."""

@@ -33,10 +33,7 @@ from tqdm import tqdm
 
 import routegym
 from routegym.envs import Pool, View
-from routegym.geometry import project
-from routegym.scenarios import generate, load
-from routegym.scenarios.places import Footprint, footprint, unseen
-from routegym.wrappers.observation import LOOKAHEAD_M
+from routegym.scenarios import Footprint, footprint, generate, load, unseen
 
 STARTED = time.monotonic()
 TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
@@ -91,8 +88,10 @@ def features(observation):
     start, step = view.route[..., None, :-1, :], jnp.diff(view.route, axis=-2)[..., None, :, :]
     for seconds in (0.0, 1.0, 2.0, 3.5):
         to = jnp.stack([x + (vx + speed) * seconds, y + vy * seconds], axis=-1)[..., None, :] - start
-        share, squared = project(to[..., 0], to[..., 1], step[..., 0], step[..., 1])
-        near, arc = 1 / (1 + (squared / 6) ** 2), LOOKAHEAD_M[:-1] + share * np.diff(LOOKAHEAD_M)
+        (to_x, to_y), (step_x, step_y) = jnp.moveaxis(to, -1, 0), jnp.moveaxis(step, -1, 0)
+        share = jnp.clip((to_x * step_x + to_y * step_y) / (step_x**2 + step_y**2 + 1e-9), 0, 1)  # of each segment
+        squared = (to_x - share * step_x) ** 2 + (to_y - share * step_y) ** 2
+        near, arc = 1 / (1 + (squared / 6) ** 2), View.ROUTE_AT[:-1] + share * np.diff(View.ROUTE_AT)
         gap, near = (near * arc).sum(axis=-1) / (near.sum(axis=-1) + 1e-9) - speed * seconds, near.max(axis=-1)
         users += [near, near * jnp.tanh(gap / 15), near / (1 + (gap / 7) ** 2)]
     own = [2 * observation[..., :23], jnp.tanh(5 * observation[..., 12:20])]  # how far left the route is, finely
