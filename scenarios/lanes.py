@@ -19,6 +19,7 @@ MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_LANES = 250_000
 MAX_HALF_WIDTH_M = 25.0
 MAX_NEIGHBOURS = 8_000_000  # pairs of nodes within a lane's width of each other; 500 km of motorway have 3 million
+_MAX_HEIGHT_M = 1e7
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
 _MEET_M = 0.05  # one that turns back is too, unless it begins this close, as at the end of a cul-de-sac
 _MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
@@ -99,6 +100,8 @@ class LaneGraph:
             rows[end - len(lane.centre) : end, 3] = lane.z
         if not np.isfinite(rows).all():
             raise Unusable("a lane has a coordinate that is not finite")
+        if abs(rows[:, 3]).max() > _MAX_HEIGHT_M:
+            raise Unusable(f"a lane's height is beyond {_MAX_HEIGHT_M / 1000:,.0f} km")
         arc = arc_lengths(rows)
         begin, end = arc[np.cumsum(sizes) - sizes], arc[np.cumsum(sizes) - 1]
         check_lanes(len(lanes), (end - begin).sum(), rows[:, 2].max())

@@ -58,7 +58,7 @@ def load_map(
     try:
         return Map(_recording(file, origin, scene))
     except Unusable as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise ValueError(f"{file}: {' '.join(str(error).splitlines())}") from None
     except OSError as error:
         raise ValueError(f"{file}: cannot be read: {error.strerror or error}") from None
 

@@ -171,7 +171,7 @@ def test_a_broken_file_gets_one_line(tmp_path, name, monkeypatch):
         ("a.xodr", xodr(xodr_road(), xodr_road()), "two roads have the id '1'"),
         ("a.xodr", xodr(xodr_road(7, shape="<wiggle/>")), "road 7: has a <geometry> that is no line"),
         ("a.xodr", xodr(xodr_road(7, at=("nan", 0, 0))), "road 7: x of a <geometry> is not a finite number"),
-        ("a.xodr", xodr(xodr_road(shape='<spiral curvStart="1e308" curvEnd="-1e308"/>')), "not finite"),
+        ("a.xodr", xodr(xodr_road(shape='<spiral curvStart="1e308" curvEnd="-1e308"/>')), "out of range"),
         ("a.net.xml", SUMO_NET.replace("110,0 200,0", "110,0 200"), "the shape of lane on_0"),
         ("a.net.xml", SUMO_NET.replace("110,0 200,0", "110,0 6e5,0"), "500 km of lanes"),
         ("a.osm", lanelet_osm().replace('v="100"', 'v="6e5"'), "500 km of lanes"),

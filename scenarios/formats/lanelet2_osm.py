@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from routegym import checks
-from routegym.scenarios.formats.markup import number
+from routegym.scenarios.formats.markup import quantity
 from routegym.scenarios.scenario import Unusable
 
 _UTM_LATITUDES = (-80.0, 84.0)
@@ -64,7 +64,7 @@ def _points(nodes: list[Element], origin: tuple[float, float] | None) -> np.ndar
     values = [{"ele": "0", **node.attrib, **tags(node)} for node in nodes]
 
     def column(name: str) -> np.ndarray:
-        return np.array([number(node.get(name), f"{name} of node {node.get('id')}") for node in values])
+        return np.array([quantity(node.get(name), f"{name} of node {node.get('id')}") for node in values])
 
     if origin is None and all("local_x" in node for node in values):  # as Autoware's maps have
         return np.column_stack([column("local_x"), column("local_y"), column("ele")])

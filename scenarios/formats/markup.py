@@ -19,6 +19,7 @@ from routegym.scenarios.scenario import Unusable
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 1_000_000  # the root element begins within these, after any comments
+_LARGEST = 1e30  # the square of a cubic of such numbers does not overflow
 _M_S = {"m/s": 1.0, "mps": 1.0, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "kph": 1 / 3.6, "mph": MPH_M_S}
 
 
@@ -79,9 +80,16 @@ def number(text: str | None, what: str) -> float:
     return value
 
 
+def quantity(text: str | None, what: str) -> float:
+    """`text` as a number that is small enough for geometry to be done with it."""
+    if abs(value := number(text, what)) > _LARGEST:
+        raise Unusable(f"{what} is out of range: {value:g}")
+    return value
+
+
 def attribute(element: Element, name: str, default: str | None = None) -> float:
     """The number in an attribute."""
-    return number(element.get(name, default), f"{name} of a <{element.tag}>")
+    return quantity(element.get(name, default), f"{name} of a <{element.tag}>")
 
 
 def child(element: Element, tag: str) -> Element:

@@ -37,15 +37,14 @@ def read(path: Path) -> Iterator[Recording]:
     """The file's one map."""
     root = parse(path, "OpenDRIVE", "an OpenDRIVE map")
     roads = sorted(root.findall("road"), key=lambda road: road.get("id", ""))
-    with np.errstate(all="ignore"):  # the lane graph refuses what overflows
-        network = _Network(roads)
-        for road in roads:
-            with _naming(road):
-                network.link_road(road)
-        for junction in root.findall("junction"):
-            with _naming(junction):
-                network.link_junction(junction)
-        lanes, lights = network.lanes(), list(network.lights(roads))
+    network = _Network(roads)
+    for road in roads:
+        with _naming(road):
+            network.link_road(road)
+    for junction in root.findall("junction"):
+        with _naming(junction):
+            network.link_junction(junction)
+    lanes, lights = network.lanes(), list(network.lights(roads))
     name = map_name(path)
     yield Recording(name, name, lanes, (), place=name, lights=lights)
 

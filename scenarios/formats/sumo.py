@@ -9,7 +9,7 @@ import numpy as np
 
 from routegym.geometry import norm
 from routegym.scenarios.formats import map_name
-from routegym.scenarios.formats.markup import attribute, number, parse, speed
+from routegym.scenarios.formats.markup import attribute, parse, quantity, speed
 from routegym.scenarios.lanes import Lane
 from routegym.scenarios.recording import Light, Recording
 from routegym.scenarios.scenario import Unusable
@@ -108,7 +108,7 @@ def _users(lane: Element) -> set[str]:
 def _shape(lane: Element) -> np.ndarray:
     """A lane's points (n, 3). Any of them may leave out its height."""
     what = f"the shape of lane {lane.get('id')}"
-    points = [[number(text, what) for text in point.split(",")] for point in lane.get("shape", "").split()]
+    points = [[quantity(text, what) for text in point.split(",")] for point in lane.get("shape", "").split()]
     if not points or not all(len(point) in (2, 3) for point in points):
         raise Unusable(f"{what} is not a list of x,y or x,y,z")
     return np.array([[*point, 0.0][:3] for point in points])
@@ -138,5 +138,5 @@ def _heading(line: np.ndarray) -> np.ndarray:
 
 def _seconds(text: str | None, what: str) -> float:
     """A time in seconds, or as hours:minutes:seconds with or without days before them."""
-    parts = [number(part, what) for part in (text or "").split(":")]
+    parts = [quantity(part, what) for part in (text or "").split(":")]
     return sum(part * unit for part, unit in zip(parts[::-1], (1, 60, 3600, 86400), strict=False))
