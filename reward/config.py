@@ -1,8 +1,8 @@
 """The reward's settings, and the distances that they come to on a route."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -23,12 +23,27 @@ class Limits(NamedTuple):
     by_edges: Array
     max_relative_distance: Array
     goal_tolerance: Array
+    built_in: Array  # whether the user has left `max_distance` alone
 
     def at(self, edge: Array) -> Array:
         """How far a car may be from its lane's centre, where the edge on its side is this far."""
         if self.by_edges is False:
             return self.max_distance
         return elementwise(self.by_edges).where(self.by_edges, edge, self.max_distance)
+
+
+class RewardSettings(TypedDict, total=False):
+    """The fields of `RewardConfig`, as keyword arguments."""
+
+    progress_weight: float
+    goal_bonus: float
+    failure_penalty: float
+    off_route_weight: float
+    env_reward_weight: float
+    goal_tolerance: float | None
+    terminate_off_route: bool
+    max_distance: float | None
+    max_relative_distance: float | None
 
 
 class _Settings(NamedTuple):
@@ -62,18 +77,21 @@ class RewardConfig(_Settings):
 
     __slots__ = ()
 
-    def __new__(cls, *values: Any, **settings: Any) -> Self:
+    def _new(cls: Any, *values: Any, **settings: Any) -> Any:
         if unknown := sorted(settings.keys() - cls._fields):
             raise TypeError(f"unknown reward setting {unknown[0]!r}; the settings are {', '.join(cls._fields)}")
         given = _Settings(*values, **settings)
-        return super().__new__(cls, *map(_checked, cls._fields, given))
+        return _Settings.__new__(cls, *map(_checked, cls._fields, given))
+
+    if not TYPE_CHECKING:  # a checker is better served by the fields than by this signature
+        __new__ = _new
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Self:  # type: ignore[override]
         return cls(*values)  # so that `_replace` checks too
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "RewardConfig":
+    def from_settings(cls, settings: Mapping[str, Any]) -> "RewardConfig":
         """The config for an env's keyword arguments, each of which must be one plain value."""
         config = cls(**settings)
         for name, value in config._asdict().items():
@@ -85,13 +103,16 @@ class RewardConfig(_Settings):
         """The limits on a route of this `scale` and `half_width`; by default, on a full-sized road."""
         distance, relative, tolerance = self.max_distance, self.max_relative_distance, self.goal_tolerance
         by_edges = distance is None and half_width > 0
+        built_in = distance is None and OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH == MAX_DISTANCE_M
         if distance is None:
             distance = _default(OffRouteMetric.MAX_DISTANCE_TO_ROUTE_PATH, MAX_DISTANCE_M, scale)
             if by_edges is not False:
                 distance = elementwise(half_width).where(by_edges, half_width, distance)
         if relative is None:
             relative = _default(OffRouteMetric.MAX_RELATIVE_DISTANCE_TO_OFF_ROUTE_PATH, _MAX_RELATIVE_DISTANCE_M, scale)
-        return Limits(distance, by_edges, relative, GOAL_TOLERANCE_M * scale if tolerance is None else tolerance)
+        if tolerance is None:
+            tolerance = GOAL_TOLERANCE_M * scale
+        return Limits(distance, by_edges, relative, tolerance, built_in)
 
     def full_sized(self) -> "RewardConfig":
         """The same settings with every distance spelled out as it is now, for roads of full size and no width."""

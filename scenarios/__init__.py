@@ -1,10 +1,33 @@
-"""Driving scenarios: generated, read from CommonRoad, Argoverse 2 or Waymo files, or kept in packs; and maps."""
+"""Driving scenarios and maps: generated, read from files, made in code, or kept in packs."""
 
 from routegym.scenarios.generator import generate
+from routegym.scenarios.lanes import Lane
 from routegym.scenarios.loading import load
+from routegym.scenarios.made import build
 from routegym.scenarios.maps import Map, load_map
 from routegym.scenarios.packing import PackReport, write_pack
-from routegym.scenarios.scenario import Scenario, Skipped
+from routegym.scenarios.places import Footprint, footprint, unseen
+from routegym.scenarios.recording import Recording, Task, Track
+from routegym.scenarios.scenario import Kind, Scenario, Skipped
 from routegym.scenarios.sets import ScenarioSet
 
-__all__ = ["Map", "PackReport", "Scenario", "ScenarioSet", "Skipped", "generate", "load", "load_map", "write_pack"]
+__all__ = [
+    "Footprint",
+    "Kind",
+    "Lane",
+    "Map",
+    "PackReport",
+    "Recording",
+    "Scenario",
+    "ScenarioSet",
+    "Skipped",
+    "Task",
+    "Track",
+    "build",
+    "footprint",
+    "generate",
+    "load",
+    "load_map",
+    "unseen",
+    "write_pack",
+]

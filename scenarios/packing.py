@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from routegym import checks
 from routegym.scenarios import pack
-from routegym.scenarios.loading import check_ego, files_in, read_file, without_copies
+from routegym.scenarios.builder import Ego
+from routegym.scenarios.loading import Wanted, files_in, read_file, without_copies
 from routegym.scenarios.pack_merging import Written
 from routegym.scenarios.pack_output import writing
 from routegym.scenarios.progress import progress_bar
@@ -27,7 +28,9 @@ class PackReport(NamedTuple):
     skipped: collections.Counter[str]  # how often each reason came up
 
 
-def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", workers: int = 1) -> PackReport:
+def write_pack(
+    sources: Any, out: str | os.PathLike[str], ego: Ego = "default", workers: int = 1, *, drives: int = 0, seed: int = 0
+) -> PackReport:
     """Write one pack. If anything goes wrong, a file that is already at `out` stays as it is.
 
     Args:
@@ -36,15 +39,17 @@ def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", 
             scenarios if it is a source or lies in a source folder. Any other file is refused.
         ego: As for `load`.
         workers: How many processes read files.
+        drives: As for `load`.
+        seed: As for `load`.
     """
-    check_ego(ego)
+    wanted = Wanted.checked(ego, drives, seed)
     checks.whole_number("workers", workers, minimum=1)
     target = Path(out).expanduser().resolve()
     if isinstance(sources, str | os.PathLike | ScenarioSet):
         sources = [sources]
     reasons: collections.Counter[str] = collections.Counter()
     first_skipped = ""
-    with writing(target) as writer, contextlib.closing(_Job(target, ego, workers).items(sources)) as items:
+    with writing(target) as writer, contextlib.closing(_Job(target, wanted, workers).items(sources)) as items:
         for item in items:
             writer.add(item)
             if isinstance(item, Skipped):
@@ -58,9 +63,9 @@ def write_pack(sources: Any, out: str | os.PathLike[str], ego: str = "default", 
 class _Job:
     """Goes through the sources of one pack."""
 
-    def __init__(self, target: Path, ego: str, workers: int):
+    def __init__(self, target: Path, wanted: Wanted, workers: int):
         self._target = target
-        self._ego = ego
+        self._wanted = wanted
         self._workers = workers
         self._has_old_pack = target.exists() and target.stat().st_size > 0
         self._named: set[Path] = set()
@@ -80,11 +85,12 @@ class _Job:
     def _from_paths(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Scenario | Skipped]:
         found: dict[Path, Path] = {}
         for path in paths:
-            files, passed_over = without_copies(self._list(path))
+            files, passed_over = without_copies(self._list(path), self._wanted)
             found |= {file.resolve(): file for file in files}
             yield from self._copied(ScenarioSet(skipped=passed_over))
         files = list(found.values())
-        with contextlib.closing(map_files(functools.partial(_read, ego=self._ego), files, self._workers)) as results:
+        read = functools.partial(_read, wanted=self._wanted)
+        with contextlib.closing(map_files(read, files, self._workers)) as results:
             shown = progress_bar(results, total=len(files), desc="packing", unit="file")
             for file, items in zip(files, shown, strict=True):
                 if items is None:
@@ -120,9 +126,9 @@ class _Job:
             yield item
 
 
-def _read(file: Path, ego: str) -> list[Scenario | Skipped] | None:
+def _read(file: Path, wanted: Wanted) -> list[Scenario | Skipped] | None:
     """What a file gives, or `None` for a pack, which is copied without holding it in memory."""
     try:
-        return None if pack.is_pack(file) else list(read_file(file, ego))
+        return None if pack.is_pack(file) else list(read_file(file, wanted))
     except Unusable as error:
         return [Skipped(str(file), str(error))]

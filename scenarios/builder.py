@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -26,9 +26,11 @@ from routegym.scenarios.scenario import (
     X,
     Y,
 )
-from routegym.scenarios.scenes import scene_of
+from routegym.scenarios.scenes import Built, scene_of
 from routegym.scenarios.tracks import MAX_STEPS, Z
 
+Ego: TypeAlias = Literal["default", "recorded"]
+EGOS = get_args(Ego)
 MAX_LOG_SPEED_M_S = 100.0  # a track that is faster than this has jumped
 MAX_TIME_LIMIT = 2**24  # steps, or 19 days: what float32 counts exactly
 _ON_LANE_M = 3.0  # from the closest node of the lane graph
@@ -38,9 +40,14 @@ _CLEAR_M = (
 )  # road that a start and a goal need around them: a map's edge may run across the road where it is cut
 
 
+def check_ego(ego: str) -> None:
+    if ego not in EGOS:
+        raise ValueError(f"ego must be 'default' or 'recorded', not {ego!r}")
+
+
 def scenarios_of(recording: Recording, ego: str) -> Iterator[Scenario | Skipped]:
     """A scenario, or the reason for none, for each of a recording's tasks or vehicles."""
-    builder = _Builder(recording)
+    builder = Builder(recording, scene_of(recording))
     own = recording.tasks if ego == "default" else ()
     vehicles = [user for user, track in enumerate(recording.tracks) if track.is_vehicle and user not in own]
     if not own and not vehicles:
@@ -57,12 +64,12 @@ def time_limit(log_steps: int) -> int:
     return int(1.25 * log_steps) + 20
 
 
-class _Builder:
+class Builder:
     """What the scenarios of one recording share."""
 
-    def __init__(self, recording: Recording):
+    def __init__(self, recording: Recording, built: Built):
         self.recording = recording
-        self.scene, self.graph, self.rows = scene_of(recording)
+        self.scene, self.graph, self.rows = built
         self.has_heights = len(self.scene.road_z) > 0
         self.row_ends = self.rows[:, USER].searchsorted(np.arange(len(recording.tracks) + 1))
 

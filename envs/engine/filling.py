@@ -1,4 +1,4 @@
-"""Scenarios as a few flat arrays that all envs index, so that a reset copies nothing and none is padded."""
+"""Putting scenarios into a bank, on NumPy."""
 
 import math
 from collections.abc import Sequence
@@ -6,126 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym.arrays import Array, padded_runs
-from routegym.envs.grid import CELL_M, Grid, build_grid
-from routegym.envs.ragged import laid_out
-from routegym.projection import MAX_DISTANCE_M, reach
+from routegym.arrays import padded_runs, ranges
+from routegym.envs.engine.bank import (
+    CHUNK,
+    EDGE_CELL_M,
+    LOOK_BACK_STEPS,
+    MAX_EDGES_IN_RANGE,
+    Bank,
+    Layout,
+    Places,
+    RoadUser,
+    Values,
+)
+from routegym.envs.engine.grid import CELL_M, Grid, build_grid
+from routegym.envs.engine.ragged import laid_out
+from routegym.geometry import norm
 from routegym.reward import RewardConfig
-from routegym.scenarios import Scenario, ScenarioSet
+from routegym.scenarios import Scenario
+from routegym.scenarios.outline import EDGE_RANGE_M, Outline, outline
 from routegym.scenarios.road import MAX_FLANK_M, OVERHANG_M
-from routegym.scenarios.scenario import LENGTH, PATH_SPACING_M, STEP, USER, VX, VY, WIDTH, YAW, Scene, X, Y
+from routegym.scenarios.scenario import LENGTH, STEP, USER, VX, VY, WIDTH, YAW, Scene, X, Y
 
-CHUNK = 16  # pieces of road or of off-route path looked at in one go
-NEIGHBOURS = 8
-LOOK_BACK_STEPS = 5  # see `Traffic.earlier`
-_MAX_USERS_AT_ONCE = 64  # only the envs in a denser scene pay for the rest
 _BUILD_AT_ONCE = 64  # scenarios whose temporaries fit the cache
-
-
-class Bank(NamedTuple):
-    """The first two arrays have a row for each scenario. The last four hold `Runs`."""
-
-    places: Array  # (scenarios, 11 + 2 paths) int32: see `Places`
-    values: Array  # (scenarios, 7 + 2 paths): see `Values`
-    starts: Array  # (n,) int32: where each step's traffic, and each bucket's entries, begin
-    points: Array  # (n,): x and y, with a run for each on-route path
-    traffic: Array  # (n,): see `Traffic`, with a run for each step
-    road: Array  # (n,): the columns of `Scene.road` and any of `road_z`, with a run for each bucket
-    segments: Array  # (n,): x, y, dx and dy, with a run for each bucket of off-route paths or kerbs, and each goal
-
-
-class Places(NamedTuple):
-    """Where a scenario's data is in the bank."""
-
-    first_step: Array  # in `starts`
-    last_step: Array
-    road_bucket: Array  # in `starts`
-    branch_bucket: Array
-    kerb_bucket: Array
-    goal_region: Array
-    road_mask: Array
-    branch_mask: Array
-    kerb_mask: Array
-    sdc_user: Array
-    time_limit: Array
-    first_point: Array  # (..., paths), in `points`
-    segments: Array  # (..., paths)
-
-
-_IN_STARTS = slice(Places._fields.index("road_mask"))
-_FIRST_POINT = Places._fields.index("first_point")
-
-
-class Values(NamedTuple):
-    """A scenario's start."""
-
-    x: Array
-    y: Array
-    yaw: Array
-    speed: Array
-    z: Array
-    length: Array
-    width: Array
-    start: Array  # (..., paths)
-    goal: Array  # (..., paths)
-
-
-class Traffic(NamedTuple):
-    """The fields of `Bank.traffic`."""
-
-    x: Array
-    y: Array
-    vx: Array
-    vy: Array
-    cos: Array
-    sin: Array
-    length: Array
-    width: Array
-    user: Array
-    appears: Array  # 1 where the road user was not there a step before
-    earlier: Array  # its index among the road users of `LOOK_BACK_STEPS` ago, or -1
-    z: Array = 0.0  # stored only if the layout has heights
-
-
-class Layout(NamedTuple):
-    """The sizes that a compiled step is specialised to."""
-
-    paths: int
-    window: int  # on-route segments within reach, on each path
-    users: int  # road users looked at in one go
-    crowded: bool  # whether any scene has more than that
-    branch_radius: float  # an off-route path farther away than this decides nothing
-    kerbs: bool  # whether any scenario has these; if none has, they cost nothing
-    goal_regions: bool
-    heights: bool
-
-    @classmethod
-    def of(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float) -> "Layout":
-        """The layout for a set, in which no car moves more than `max_step` metres in a step."""
-        summary, config = scenarios.summary(), (config or RewardConfig()).full_sized()
-        radius = reach(max_step, max(config.max_distance, MAX_DISTANCE_M))
-        window = min(math.ceil(2 * radius / PATH_SPACING_M) + 1, max(int(summary.route.max()), 16))
-        usual = np.clip(np.percentile(summary.crowd, 90, method="lower"), 1, _MAX_USERS_AT_ONCE)
-        users = NEIGHBOURS * math.ceil(usual / NEIGHBOURS)
-        branch_radius = max(config.max_distance - config.max_relative_distance, 0)
-        return cls(
-            paths=int(summary.paths.max()),
-            window=window,
-            users=users,
-            crowded=bool(summary.crowd.max() > users),
-            branch_radius=branch_radius,
-            kerbs=bool(summary.kerbs.any()),
-            goal_regions=bool(summary.goal_edges.any()),
-            heights=bool(summary.heights.any()),
-        )
-
-    @property
-    def traffic_fields(self) -> int:
-        return len(Traffic._fields) - (not self.heights)
-
-    @property
-    def branch_cell(self) -> float:
-        return max(CELL_M, self.branch_radius)
+_NO_OUTLINE = Outline(np.empty((0, 4), np.float32), np.empty(0))
 
 
 class Part(NamedTuple):
@@ -141,12 +44,10 @@ class Part(NamedTuple):
 
     def moved(self, offsets: np.ndarray) -> "Part":
         """The same part, for when its arrays begin at `offsets`."""
-        places = self.bank.places.copy()
-        paths = (places.shape[1] - _FIRST_POINT) // 2
-        places[:, _IN_STARTS] += offsets[2]
-        places[:, _FIRST_POINT : _FIRST_POINT + paths] += offsets[3]
-        starts = self.bank.starts + offsets[4:].astype(np.int32)[self.refers_to]
-        return self._replace(bank=self.bank._replace(places=places, starts=starts))
+        begins = Bank(*offsets.astype(np.int32))
+        places = Places.of(self.bank.places).moved(begins.starts, begins.points)
+        starts = self.bank.starts + np.array([begins.traffic, begins.road, begins.segments])[self.refers_to]
+        return self._replace(bank=self.bank._replace(places=np.column_stack(places), starts=starts))
 
 
 def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
@@ -179,7 +80,15 @@ def build_part(scenarios: Sequence[Scenario], layout: Layout) -> Part:
             offsets, begin = offsets + parts[-1].sizes, end
     if offsets.max() >= 2**31 or len(scenarios) > 2**24:
         raise ValueError("these scenarios are too many to hold at once: write them to a pack")
-    overrun = 0, 0, 0, layout.window + 1, layout.users, CHUNK, CHUNK  # for windows that pass the end of the data
+    overrun = Bank(  # for windows that pass the end of the data
+        places=0,
+        values=0,
+        starts=0,
+        points=layout.window + 1,
+        traffic=max(layout.users, layout.crowd),
+        road=CHUNK,
+        segments=max(CHUNK, layout.edges),
+    )
     arrays = []
     for size, spare, *pieces in zip(offsets, overrun, *(part.bank for part in parts), strict=True):
         arrays.append(aligned([size + spare, *pieces[0].shape[1:]], pieces[0].dtype))
@@ -207,9 +116,22 @@ def _traffic(scenes: list[Scene], layout: Layout) -> tuple[np.ndarray, np.ndarra
         earlier = before[earlier]
     earlier = np.append(np.arange(len(step)) - starts[step], -1)[earlier[:-1]]
     z = _heights([s.traffic_z for s in scenes], [s.traffic for s in scenes]) if layout.heights else 0.0
-    motion = *rows[[X, Y, VX, VY]], np.cos(rows[YAW]), np.sin(rows[YAW])
-    fields = Traffic._make((*motion, *rows[[LENGTH, WIDTH, USER]], appears, earlier, z))
-    return *laid_out(np.array(fields[: layout.traffic_fields], np.float32), starts), first
+    fields = RoadUser(
+        x=rows[X],
+        y=rows[Y],
+        vx=rows[VX],
+        vy=rows[VY],
+        cos=np.cos(rows[YAW]),
+        sin=np.sin(rows[YAW]),
+        length=rows[LENGTH],
+        width=rows[WIDTH],
+        user=rows[USER],
+        kind=np.concat([scene.kinds_of(scene.traffic[:, USER].astype(int)) for scene in scenes]),
+        appears=appears,
+        earlier=earlier,
+        z=z,
+    )
+    return *laid_out(np.array(fields[: layout.user_fields], np.float32), starts), first
 
 
 class _Hashed(NamedTuple):
@@ -244,12 +166,37 @@ def _branches(scenarios: Sequence[Scenario], layout: Layout) -> _Hashed:
     return _Hashed.of(np.column_stack([a, b - a]), grid)
 
 
-def _kerbs(scenes: list[Scene], layout: Layout) -> _Hashed:
-    kerbs = [scene.kerbs for scene in scenes]
-    a, b = np.split(np.concat(kerbs), 2, axis=1)
-    grid = build_grid(np.array([len(kerb) for kerb in kerbs]), a, b, np.full(len(a), MAX_FLANK_M), CELL_M)
-    z = [_heights([scene.kerb_z for scene in scenes], kerbs)] if layout.heights else []
+def _lines(outlines: list[Outline], radius: float, cell: float, layout: Layout) -> _Hashed:
+    """Each scene's kerbs or road edges."""
+    ends = [own.ends for own in outlines]
+    a, b = np.split(np.concat(ends), 2, axis=1)
+    grid = build_grid(np.array([len(own) for own in ends]), a, b, np.full(len(a), radius), cell)
+    if np.diff(grid.starts).max() > MAX_EDGES_IN_RANGE:
+        raise ValueError(f"a map is over the limit of {MAX_EDGES_IN_RANGE:,} pieces of road edge in sight of one place")
+    z = [_heights([own.z for own in outlines], ends)] if layout.heights else []
     return _Hashed.of(np.column_stack([a, b - a, *z]), grid)
+
+
+def _logs(scenarios: Sequence[Scenario]) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of `Log`, and where each begins."""
+    counts = np.array([len(s.log) for s in scenarios])
+    x, y, yaw, speed = np.concat([s.log for s in scenarios], dtype=float).T
+    forwards = np.cumsum(np.diff(x, prepend=0) * np.cos(yaw) + np.diff(y, prepend=0) * np.sin(yaw))
+    starts = np.append(0, np.cumsum(counts))
+    # A standing car's log jitters, which must not add up to a distance.
+    arc = np.concat([np.maximum.accumulate(own - own[0]) for own in np.split(forwards, starts[1:-1])])
+    return laid_out(np.array([x, y, yaw, speed, arc]), starts)
+
+
+def _branch_lines(scenarios: Sequence[Scenario]) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of `Line` that hold each scenario's off-route paths, and where each begins."""
+    lines = [line for s in scenarios for line in s.off_route]
+    counts = np.array([len(line) for line in lines], int)
+    points, (line, place) = np.concat([np.empty((0, 2)), *lines]), ranges(counts)
+    along = np.cumsum(norm(np.diff(points, axis=0, prepend=points[:1])))
+    table = np.full((3, len(points) + len(lines)), -1.0)
+    table[:, np.arange(len(points)) + line] = *points.T, along - along[np.arange(len(points)) - place]
+    return laid_out(table, np.cumsum([0, *(sum(map(len, s.off_route)) + len(s.off_route) for s in scenarios)]))
 
 
 def _goal_regions(scenarios: Sequence[Scenario]) -> tuple[np.ndarray, np.ndarray]:
@@ -261,42 +208,55 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     numbers = {scene: i for i, scene in enumerate(dict.fromkeys(scenario.scene for scenario in scenarios))}
     scenes, scene = list(numbers), np.array([numbers[scenario.scene] for scenario in scenarios])
     traffic, step_starts, first_step = _traffic(scenes, layout)
-    road, branches, kerbs = _road(scenes, layout), _branches(scenarios, layout), _kerbs(scenes, layout)
+    road, branches = _road(scenes, layout), _branches(scenarios, layout)
+    kerbs = _lines([Outline(s.kerbs, s.kerb_z) for s in scenes], MAX_FLANK_M, CELL_M, layout)
+    edges = _lines([outline(s) if layout.edges else _NO_OUTLINE for s in scenes], EDGE_RANGE_M, EDGE_CELL_M, layout)
     goals, goal_starts = _goal_regions(scenarios)
 
     path = padded_runs(np.array([len(s.on_route) for s in scenarios]), layout.paths)
     lines = [line for s in scenarios for line in s.on_route]
     sizes, span = np.array([len(line) for line in lines]), np.concat([s.span for s in scenarios])
     points, first_point = laid_out(np.concat(lines).T, np.append(0, np.cumsum(sizes)))
+    (logs, log_starts), (branch_lines, line_starts) = _logs(scenarios), _branch_lines(scenarios)
 
-    kerb_starts = kerbs.starts + len(branches.flat)
-    goal_starts += len(branches.flat) + len(kerbs.flat)
-    runs = step_starts, road.starts, branches.starts, kerb_starts, goal_starts
-    road_at, branches_at, kerbs_at, goals_at, _ = np.cumsum([len(run) for run in runs])
+    segments = branches.flat, kerbs.flat, edges.flat, goals
+    after_branches, after_kerbs, after_edges, _ = np.cumsum([len(flat) for flat in segments])
+    in_segments = branches.starts, after_branches + kerbs.starts, after_kerbs + edges.starts, after_edges + goal_starts
+    runs = step_starts, road.starts, *in_segments
+    road_at, branches_at, kerbs_at, edges_at, goals_at, _ = np.cumsum([len(run) for run in runs])
     places = Places(
         first_step=first_step[scene] + [s.first_step for s in scenarios],
         last_step=first_step[scene] + [s.scene.steps - 1 for s in scenarios],
         road_bucket=road_at + road.first_bucket[scene],
         branch_bucket=branches_at + branches.first_bucket,
         kerb_bucket=kerbs_at + kerbs.first_bucket[scene],
+        edge_bucket=edges_at + edges.first_bucket[scene],
         goal_region=goals_at + np.arange(len(scenarios)),
         road_mask=road.mask[scene],
         branch_mask=branches.mask,
         kerb_mask=kerbs.mask[scene],
+        edge_mask=edges.mask[scene],
         sdc_user=[s.sdc_user for s in scenarios],
         time_limit=[s.time_limit for s in scenarios],
+        log_steps=[len(s.log) for s in scenarios],
+        branch_points=np.diff(line_starts) // 3,
+        log=len(points) + log_starts[:-1],
+        branches=len(points) + len(logs) + line_starts[:-1],
         first_point=first_point[path],
         segments=sizes[path] - 1,
     )
-    poses, z = [s.log[0] for s in scenarios], [s.log_z[0] if len(s.log_z) else 0 for s in scenarios]
-    values = poses, z, [s.size for s in scenarios], span[path, 0], span[path, 1]
+    x, y, yaw, speed = np.array([s.log[0] for s in scenarios]).T
+    length, width = np.array([s.size for s in scenarios]).T
+    origin_x, origin_y = np.array([s.origin for s in scenarios]).T
+    z = [s.log_z[0] if len(s.log_z) else 0 for s in scenarios]
+    values = Values(x, y, yaw, speed, z, length, width, origin_x, origin_y, start=span[path, 0], goal=span[path, 1])
     bank = Bank(
         places=np.column_stack(places).astype(np.int32),
         values=np.column_stack(values).astype(np.float32),
         starts=np.concat(runs, dtype=np.int32),
-        points=points,
+        points=np.concat([points, logs, branch_lines]),
         traffic=traffic,
         road=road.flat,
-        segments=np.concat([branches.flat, kerbs.flat, goals]),
+        segments=np.concat(segments),
     )
-    return Part(bank, np.repeat(np.array([0, 1, 2, 2, 2], np.int8), [len(run) for run in runs]))
+    return Part(bank, np.repeat(np.array([0, 1, *[2] * len(segments)], np.int8), [len(run) for run in runs]))
