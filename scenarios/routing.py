@@ -18,7 +18,8 @@ from routegym.table import ARC
 
 _DETOUR_FACTOR, _DETOUR_M = 4.0, 1000.0  # how far a search first looks, for points that are so far apart
 _SWERVE_MARGIN_M = 10.0  # how far before and after a point its lane is on route
-_END_WINDOW_M = 10.0
+_MAX_SWERVE_LANES = 3
+_END_WINDOW_M = 10.0  # how far the start and the goal can be from where a path usually has them
 
 
 def route_through(graph: LaneGraph, origin: np.ndarray, points: Any) -> Route:
@@ -82,8 +83,11 @@ def _to_missed_lanes(
     beside = np.flatnonzero(corridor)
     distance, closest = cKDTree(graph.xy[beside]).query(xy)
     held = graph.xy[np.unique(beside[closest][distance <= graph.half_width[beside[closest]]])]
-    missed = held[cKDTree(np.concat(paths)).query(held)[0] > detours._OUT_OF_LANE_M]
-    return detours._through(missed, paths, _SWERVE_MARGIN_M)
+    added: list[np.ndarray] = []
+    for _ in range(_MAX_SWERVE_LANES):  # each round reaches the closest lane that is still missed
+        missed = held[cKDTree(np.concat(paths + added)).query(held)[0] > detours._OUT_OF_LANE_M]
+        added += detours._through(missed, paths + added, _SWERVE_MARGIN_M)
+    return added
 
 
 def _arc_abreast(line: np.ndarray, xy: np.ndarray, expected: float) -> float:

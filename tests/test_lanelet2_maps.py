@@ -72,7 +72,7 @@ def test_the_librarys_shortest_paths_reach_the_goal(maps):
         track, changes_lane = driven(path)
         lines = [centre(lanelet) for lanelet in path]
         middles = [track[0], *(along(line, length(line) / 2)[1] for line in lines), track[-1]]
-        assert reaches_goal(town.route(np.concatenate(lines)), track, step=2)
+        assert reaches_goal(town.route([point for lanelet in path for point in lanelet.centerline]), track, step=2)
         assert reaches_goal(town.route(middles), track, step=2)
         changes, count = changes + changes_lane, count + 1
     assert changes > 20

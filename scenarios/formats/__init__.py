@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from routegym.scenarios.formats import markup
-from routegym.scenarios.recording import Recording
+from routegym.scenarios.recording import Recording, check_size
 from routegym.scenarios.scenario import Skipped, Unusable
 
 KINDS = (
@@ -27,6 +27,7 @@ def reader_name(file: Path) -> str:
         return name
     if not re.search(_XML_NAME, file.name.lower()):
         raise Unusable(f"not a known kind of scenario file or map ({KINDS})")
+    check_size(file)
     if (tag := markup.root_tag(file)) not in _BY_ROOT:
         raise Unusable(f"not a CommonRoad scenario or an OpenDRIVE, SUMO or Lanelet2 map: the root element is <{tag}>")
     return _BY_ROOT[tag]
