@@ -7,7 +7,7 @@ from routegym.geometry import arc_lengths, directions, interpolate, norm, offset
 from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.scenario import PATH_SPACING_M
 
-_OUT_OF_LANE_M = 2.3  # from the closest point of any path
+OUT_OF_LANE_M = 2.3  # from the closest point of any path
 _MAX_SIDEWAYS_M = 12.0
 _NEXT_LANE_M = 7.0
 _ROUGHLY_COS, _PARALLEL_COS = 0.7, 0.94  # how well a lane must line up with a swerving log, and with a path
@@ -26,11 +26,11 @@ def for_log(graph: LaneGraph, paths: list[np.ndarray], log: np.ndarray, z: np.nd
     """The paths that let a log (rows of x, y and yaw) use the oncoming and reserved lanes that it does use."""
     to_route = cKDTree(np.concat(paths), balanced_tree=False).query(log[:, :2])[0]
     used = []
-    for step in np.flatnonzero(to_route > _OUT_OF_LANE_M):
+    for step in np.flatnonzero(to_route > OUT_OF_LANE_M):
         nodes, distance = _other_lanes(graph, log[step], to_route[step], None if z is None else z[step], _ROUGHLY_COS)
         if len(nodes) and distance.min() < graph.half_width[nodes[distance.argmin()]] + 0.5:
             used.append(nodes[distance.argmin()])
-    return _through(graph.xy[used], paths, _LOG_MARGIN_M)
+    return through(graph.xy[used], paths, _LOG_MARGIN_M)
 
 
 def round_obstacles(graph: LaneGraph, paths: list[np.ndarray], blocked: np.ndarray, z: np.ndarray) -> list[np.ndarray]:
@@ -38,10 +38,10 @@ def round_obstacles(graph: LaneGraph, paths: list[np.ndarray], blocked: np.ndarr
     used = []
     for pose, height in zip(blocked, z, strict=True):
         nodes, distance = _other_lanes(graph, pose, _NEXT_LANE_M, height, _PARALLEL_COS)
-        misfit = np.where(distance > _OUT_OF_LANE_M, distance + _NEXT_LANE_M * graph.reserved[nodes], np.inf)
+        misfit = np.where(distance > OUT_OF_LANE_M, distance + _NEXT_LANE_M * graph.reserved[nodes], np.inf)
         if np.isfinite(misfit).any():
             used.append(nodes[misfit.argmin()])
-    return _through(graph.xy[used], paths, _OBSTACLE_MARGIN_M)
+    return through(graph.xy[used], paths, _OBSTACLE_MARGIN_M)
 
 
 def _other_lanes(
@@ -54,7 +54,7 @@ def _other_lanes(
     return nodes, norm(graph.xy[nodes] - pose[:2])
 
 
-def _through(points: np.ndarray, paths: list[np.ndarray], margin: float) -> list[np.ndarray]:
+def through(points: np.ndarray, paths: list[np.ndarray], margin: float) -> list[np.ndarray]:
     """The paths closest to these points, each moved sideways to pass through them."""
     if not len(points):
         return []

@@ -46,11 +46,11 @@ class Task(NamedTuple):
 
 
 class Light(NamedTuple):
-    """A traffic light, as it binds one lane."""
+    """A traffic light, as it binds one lane. An arrow's stop line may lie on the lane before."""
 
     lane: int
     stop: np.ndarray  # (2,): where its stop line crosses the lane's centre
-    cycle: Sequence[tuple[float, str]] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn, if known
+    cycle: Sequence[tuple[float, str]] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn; the last may be infinite
     offset: float = 0.0  # the time at which a cycle begins
 
 

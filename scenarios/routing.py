@@ -85,8 +85,8 @@ def _to_missed_lanes(
     held = graph.xy[np.unique(beside[closest][distance <= graph.half_width[beside[closest]]])]
     added: list[np.ndarray] = []
     for _ in range(_MAX_SWERVE_LANES):  # each round reaches the closest lane that is still missed
-        missed = held[cKDTree(np.concat(paths + added)).query(held)[0] > detours._OUT_OF_LANE_M]
-        added += detours._through(missed, paths + added, _SWERVE_MARGIN_M)
+        missed = held[cKDTree(np.concat(paths + added)).query(held)[0] > detours.OUT_OF_LANE_M]
+        added += detours.through(missed, paths + added, _SWERVE_MARGIN_M)
     return added
 
 

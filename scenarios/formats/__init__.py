@@ -46,7 +46,7 @@ def is_source(file: Path) -> bool:
     if not re.search(_XML_NAME, file.name.lower()):
         return _named_reader(file) is not None
     try:
-        return not re.fullmatch(_COMPANIONS, markup.root_tag(file))
+        return not file.is_file() or not re.fullmatch(_COMPANIONS, markup.root_tag(file))
     except (Unusable, OSError):
         return True
 

@@ -16,6 +16,7 @@ from routegym.state import Paths
 
 Road = tuple[str, str]  # highway-env's name for the lanes between two nodes
 
+_JOIN_M = 20.0  # a road that ends farther than this from the start of the next one joins it partway
 _LAP_GAP_M = 6.0  # between the end of one lap's route and its start, so that the two are not abreast
 _CLEAR_M = 3.0  # half a lane and half a car: this far from a lane's centre, a car no longer touches it
 _CACHED_LAYOUTS = 32
@@ -118,7 +119,8 @@ def _centre_line(centres: dict[Road, list[np.ndarray]], route: Itinerary) -> np.
     line = centres[route.roads[-1]][0]
     for road in route.roads[-2::-1]:  # backwards, so that each road's lane is the one that leads into the next
         feeder = min(centres[road], key=lambda centre: norm(centre[-1] - line[0]))
-        line = np.concat([feeder, line])
+        gaps = norm(line - feeder[-1])
+        line = np.concat([feeder, line[gaps.argmin() if gaps[0] > _JOIN_M else 0 :]])
     if route.closed:
         arc = arc_lengths(line)
         return line[arc < arc[-1] - _LAP_GAP_M]
