@@ -65,7 +65,7 @@ class Sight(NamedTuple):
         users, valid = near.users, near.present
         return NearbyUsers(
             xy=_pair(valid, users.x, users.y),
-            yaw=jnp.where(valid, jnp.arctan2(users.sin, users.cos), 0),
+            yaw=jnp.where(valid, users.yaw, 0),
             heading=_pair(valid, users.cos, users.sin),
             velocity=_pair(valid, users.vx, users.vy),
             size=_pair(valid, users.length, users.width),

@@ -52,7 +52,7 @@ def _others(world: Lookup, timestep: jax.Array) -> RoadUsers:
 
     return RoadUsers(
         xy=pair(users.x, users.y),
-        yaw=jnp.where(valid, jnp.arctan2(users.sin, users.cos), 0),
+        yaw=jnp.where(valid, users.yaw, 0),
         size=pair(users.length, users.width),
         valid=valid,
         velocity=pair(users.vx, users.vy),

@@ -52,7 +52,9 @@ def seen_from(body: Body, users: RoadUser) -> RoadUser:
     x, y = body.sees(users.x, users.y)
     vx, vy = to_frame(users.vx, users.vy, body.cos, body.sin)
     cos, sin = to_frame(users.cos, users.sin, body.cos, body.sin)
-    return users._replace(x=x, y=y, vx=vx, vy=vy, cos=cos, sin=sin)
+    turn = users.yaw - body.yaw
+    yaw = turn - 2 * jnp.pi * jnp.floor(turn / (2 * jnp.pi) + 0.5)
+    return users._replace(x=x, y=y, vx=vx, vy=vy, yaw=yaw, cos=cos, sin=sin)
 
 
 def neighbours(world: Lookup, traffic: Traffic, body: Body, k: int, ordered: bool = True) -> Neighbours:

@@ -107,6 +107,7 @@ class RoadUser(NamedTuple):
     length: Array
     width: Array
     user: Array
+    yaw: Array  # besides its cos and sin, as an arc tangent would cost a quarter of a step
     kind: Array
     appears: Array  # 1 where the road user was not there a step before
     earlier: Array  # its index among the road users of `LOOK_BACK_STEPS` ago, or -1

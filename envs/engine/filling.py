@@ -126,6 +126,7 @@ def _traffic(scenes: list[Scene], layout: Layout) -> tuple[np.ndarray, np.ndarra
         length=rows[LENGTH],
         width=rows[WIDTH],
         user=rows[USER],
+        yaw=rows[YAW],
         kind=np.concat([scene.kinds_of(scene.traffic[:, USER].astype(int)) for scene in scenes]),
         appears=appears,
         earlier=earlier,

@@ -24,6 +24,7 @@ class Body(NamedTuple):
 
     x: Array
     y: Array
+    yaw: Array
     cos: Array
     sin: Array
     z: Array
@@ -61,7 +62,7 @@ class Lookup(NamedTuple):
     def body(self, pose: Pose, z: Array) -> Body:
         """The SDC at a pose."""
         x, y, cos, sin = map(settled, (pose.x, pose.y, jnp.cos(pose.yaw), jnp.sin(pose.yaw)))
-        return Body(x, y, cos, sin, z, self.values.length, self.values.width)
+        return Body(x, y, pose.yaw, cos, sin, z, self.values.length, self.values.width)
 
     @property
     def scale(self) -> float:
