@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from timing import DATA, ROOT, figure, python, random_actions, rate, scanning, side_by_side, spread, stepping, table
 
 from routegym import Paths, SimulatorState, checks
-from routegym.envs import Simulator
+from routegym.envs import Simulator, observations
 from routegym.envs.sb3 import RouteDriveVecEnv
 from routegym.metrics import OffRouteMetric, ProgressionMetric
 from routegym.scenarios import generate, load
@@ -94,6 +94,38 @@ def environments(args):
         bars = {f"routegym, {row.replace('`', '')}": samples[row, "CommonRoad"] for row in list(rows)[2::-2]}
         bars |= {"PufferLib (C)": samples["PufferLib"], "envpool highway-fast (C++)": samples["envpool, 1024"]}
         chart(bars | {"highway-env highway-fast": samples["highway-env"]}, cores, args.chart)
+
+
+def sixteen_users(context):
+    users = context.road_users(16)
+    columns = users.xy, users.velocity, users.size, users.yaw[..., None], users.valid[..., None]
+    route = context.route_ahead([0, 5, 10, 20, 40])
+    return {"speed": context.pose.speed, "route": route, "users": jnp.concat(columns, axis=-1)}
+
+
+def comfort(context):
+    return -0.01 * (context.pose.speed - context.previous_pose.speed) ** 2
+
+
+def like_pufferlibs(context):
+    """63 road users and 200 road edges, in any order."""
+    users, edges = context.road_users(63, ordered=False), context.road_edges(200, ordered=False)
+    return users._asdict() | {"edge starts": edges.start, "edge ends": edges.end}
+
+
+def own_observations(args):
+    scenarios = load(args.data / "commonroad", "recorded")
+    cases = {
+        "`default`": {},
+        "16 road users, with a comfort term": {"observe": sixteen_users, "terms": {"comfort": comfort}},
+        "`road_edges`": {"observe": observations.road_edges},
+        "`lidar`": {"observe": observations.lidar},
+        "63 road users and 200 road edges, in any order": {"observe": like_pufferlibs},
+    }
+    works = {name: stepping(gym.make_vec(ENV, 1024, scenarios=scenarios, **own)) for name, own in cases.items()}
+    samples = side_by_side({name: functools.partial(rate, work) for name, work in works.items()})
+    rows = [[name, spread(own), f"{median(own) / median(samples['`default`']):.0%}"] for name, own in samples.items()]
+    table(["observation, 1,024 envs", "steps/s", "of the default"], rows)
 
 
 def chart(bars, cores, out):
@@ -304,7 +336,7 @@ print(timing.peak_mb())"""
 
 
 if __name__ == "__main__":
-    sections = {function.__name__: function for function in (environments, metrics, wrapper, start)}
+    sections = {function.__name__: function for function in (environments, own_observations, metrics, wrapper, start)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", default=list(sections), help=", ".join(sections))
     parser.add_argument("--peers", type=lambda text: Path(text).resolve(), default=ROOT / ".peers")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from routegym.arrays import ranges
-from routegym.geometry import arc_lengths, norm
+from routegym.geometry import arc_lengths, directions, norm, to_frame
 from routegym.scenarios import walks
 from routegym.scenarios.builder import Builder
 from routegym.scenarios.lanes import LaneGraph
@@ -19,9 +19,9 @@ from routegym.scenarios.traffic import tracks_on
 
 ROUTE_M = (150.0, 600.0)
 _UNDRIVEN_M = (30.0, 50.0)  # the least and the most of a line that lies before the start and after the goal
-_ATTEMPTS = 400  # routes tried for a drive. The first half must pass a junction, and the first few turn too.
+_ATTEMPTS = 400  # routes tried for a drive. The first half must pass a junction, and the first tenth turn too.
 _LEADER_SHARE = 0.95  # on a long route, a driver who ignores traffic seldom arrives just when a crossing car does
-_TURN_RAD = 0.8
+_TURN_M = 15.0  # a route that gets this far to one side of where it sets off towards cannot be coasted
 _STREAM_M = 90.0  # that other cars drive before they come near the route, and after
 _NEAR_M = 5.0
 _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
@@ -65,8 +65,7 @@ class Drives:
         if at_a_junction and not self.walks.forks[nodes[12:-18]].any():
             return None
         line = walks.smoothed(line)
-        turning = walks.curvature(line)[20:-30].sum()
-        if not walks.drivable(line) or (at_a_junction and patience_used < 0.02 and turning < _TURN_RAD):
+        if not walks.drivable(line) or (at_a_junction and patience_used < 0.1 and not _turns(line)):
             return None
         return line, nodes
 
@@ -112,6 +111,12 @@ class Drives:
         scene, road, kerbs = self.map.scene, self._road.to(line), self._kerbs.to(line)
         heights = {"road_z": scene.road_z[road], "kerb_z": scene.kerb_z[kerbs]} if len(scene.road_z) else {}
         return dataclasses.replace(scene, road=scene.road[road], kerbs=scene.kerbs[kerbs], **heights)
+
+
+def _turns(line: np.ndarray) -> bool:
+    driven = line[int(_UNDRIVEN_M[0] / 2) : -int(_UNDRIVEN_M[0])]
+    _, left = to_frame(*(driven - driven[0]).T, *directions(driven[:2])[0])
+    return bool(abs(left).max() > _TURN_M)
 
 
 class _Near:

@@ -50,7 +50,9 @@ class Light(NamedTuple):
 
     lane: int
     stop: np.ndarray  # (2,): where its stop line crosses the lane's centre
-    cycle: Sequence[tuple[float, str]] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn; the last may be infinite
+    cycle: Sequence[
+        tuple[float, str]
+    ] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn; the last may be infinite
     offset: float = 0.0  # the time at which a cycle begins
 
 

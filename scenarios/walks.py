@@ -91,15 +91,10 @@ def smoothed(line: np.ndarray) -> np.ndarray:
     return gaussian_filter1d(padded, _SMOOTHING_M, axis=0)[margin:-margin]
 
 
-def curvature(line: np.ndarray) -> np.ndarray:
-    """The turn for each metre between the points of a line."""
-    heading = directions(line)
-    return norm(np.diff(heading, axis=0)) / np.maximum(norm(np.diff(line, axis=0)), 1e-6)
-
-
 def drivable(line: np.ndarray) -> bool:
     """Whether the car can turn as tightly as a smooth line does."""
-    return bool(curvature(line).max() <= _MAX_CURVATURE)
+    curvature = norm(np.diff(directions(line), axis=0)) / np.maximum(norm(np.diff(line, axis=0)), 1e-6)
+    return bool(curvature.max() <= _MAX_CURVATURE)
 
 
 def _too_tight(graph: LaneGraph) -> np.ndarray:

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from routegym.arrays import Array
-from routegym.envs.engine.ragged import Records, Runs, ranked, row_min, select, settled, sweep
+from routegym.envs.engine import cpu
+from routegym.envs.engine.ragged import Records, Runs, ranked, row_min, select, settled, sweep, take
 
 _NONE = 2**31 - 1
-_FEW = 24  # up to this many, repeated minima beat counting ranks
+_FEW = 24  # up to this many, repeated minima beat a sorting network
 
 
 class Nearest(NamedTuple):
@@ -75,10 +78,22 @@ def _smallest(keys: Array, k: int) -> Array:
     """The `k` least of each row's distinct keys, in order."""
     keys, count = settled(keys), min(k, keys.shape[1])
     if count > _FEW:
-        rank = settled((keys[:, :, None] < keys[:, None, :]).sum(axis=1, dtype=jnp.int32))
-        least = jnp.where(rank[:, :, None] == jnp.arange(count), keys[:, :, None], _NONE).min(axis=1)
-        return settled(_padded(least, k))
+        return settled(_padded(_sorted(keys)[:, :count], k))
     found = [row_min(keys)]
     for _ in range(count - 1):
         found.append(row_min(jnp.where(keys > found[-1], keys, _NONE)))
     return settled(_padded(jnp.concat(found, axis=1), k))
+
+
+def _sorted(keys: Array) -> Array:
+    """Each row in order, by a bitonic network that takes all the envs through a comparison at once."""
+    levels = (keys.shape[1] - 1).bit_length()
+    stages = np.array([(2 << level, 1 << step) for level in range(levels) for step in range(level, -1, -1)], np.int32)
+    index = jnp.arange(1 << levels, dtype=jnp.int32)
+
+    def compare(stage: Array, columns: Array) -> Array:
+        block, stride = lax.dynamic_index_in_dim(stages, stage, keepdims=False)
+        partners, takes_less = take(columns, index ^ stride), (index & stride == 0) == (index & block == 0)
+        return jnp.where(takes_less[:, None], jnp.minimum(columns, partners), jnp.maximum(columns, partners))
+
+    return lax.fori_loop(np.int32(0), np.int32(len(stages)), cpu.loop_body(compare), _padded(keys, 1 << levels).T).T
