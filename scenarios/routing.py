@@ -24,7 +24,11 @@ _END_WINDOW_M = 10.0
 def route_through(graph: LaneGraph, origin: np.ndarray, points: Any) -> Route:
     """The shortest route that passes `points`, which are in map coordinates, in order."""
     given, z = coordinates(points)
-    wanted = stops(graph, origin, given, z)
+    return route_past(graph, origin, stops(graph, origin, given, z), given)
+
+
+def route_past(graph: LaneGraph, origin: np.ndarray, wanted: list[Stop], given: np.ndarray) -> Route:
+    """The shortest route that passes the stops, from the first of the points `given` to the last."""
     nodes = way_through(graph, origin, wanted)
     if arc_lengths(graph.xy[nodes])[-1] <= NODE_SPACING_M:
         raise ValueError("points all lie at one place on the lanes: a route needs a goal that is farther on")

@@ -70,7 +70,7 @@ def read(path: Path) -> Iterator[Recording]:
             continue
         gap = norm(lanes[before].centre[-1] - lanes[after].centre[0])
         if "via" not in connection.attrib and (gap > _GAP_M or "tl" in connection.attrib):
-            lanes.append(_across(lanes[before], lanes[after])._replace(successors=[after]))
+            lanes.append(across_junction(lanes[before], lanes[after])._replace(successors=[after]))
             after = len(lanes) - 1
         lanes[before] = lanes[before]._replace(successors=[*lanes[before].successors, after])
         link = int(attribute(connection, "linkIndex", "-1"))
@@ -114,7 +114,7 @@ def _shape(lane: Element) -> np.ndarray:
     return np.array([[*point, 0.0][:3] for point in points])
 
 
-def _across(before: Lane, after: Lane) -> Lane:
+def across_junction(before: Lane, after: Lane) -> Lane:
     """The way through a junction that has no internal lanes: a Bézier curve that is tangent to both lanes."""
     start, end = before.centre[-1], after.centre[0]
     handle = norm(end - start) / 2.5
