@@ -196,9 +196,11 @@ class Route(NamedTuple):
         off_route = np.split(wrong, np.flatnonzero(table.arc[wrong[1:]] != table.next_arc[wrong[:-1]]) + 1)
         if not self.has_off_route:
             off_route = []
-        return Paths.from_polylines(
+        paths = Paths.from_polylines(
             *([np.concat([here[run], there[run[-1:]]]) for run in runs] for runs in (on_route, off_route))
         )
+        dx, dy = (paths.origin - self.origin).tolist()  # a lane that begins behind the start can have another
+        return paths._replace(x=paths.x + dx, y=paths.y + dy, origin=np.asarray(self.origin))
 
     # What the reward asks of a route: see `routegym.reward.tracking.Course`.
 
