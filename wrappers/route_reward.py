@@ -10,7 +10,7 @@ from routegym import reward
 from routegym.reward import RewardConfig, RewardSettings, endings, reward_info
 from routegym.reward.single import SingleRoute
 from routegym.state import SimulatorState
-from routegym.wrappers import sources
+from routegym.wrappers import amendments, sources
 from routegym.wrappers.infos import with_reward_info
 from routegym.wrappers.monitor import InnerMonitor
 from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reader, Source
@@ -36,7 +36,7 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     ## Arguments
     - `source`: a function of the env that gives its `SimulatorState`, such as `Waypoints`. By default, the
-      env's own `simulator_state`, or the built-in source for highway-env.
+      env's own `simulator_state`, or the built-in source for highway-env or MetaDrive.
     - `settings`: the fields of `RewardConfig`.
     """
 
@@ -87,6 +87,17 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.yaw = state.yaw
         self.trace = Trace(state._replace(xy=np.array(state.xy, np.float64)))
 
+    def _amend(self, amendment: amendments.Amendment, route: SingleRoute, trace: Trace) -> SingleRoute:
+        """Take in what the simulator says of the step that is about to be paid. Returns the route to pay it on."""
+        if amendment.new_route is not None:
+            self.route = route = SingleRoute(amendment.new_route.route)
+            self._origin = route.route.origin.tolist()
+            start = self._relative(amendment.new_route.xy)
+            self.memory = amendments.carried_over(self.memory, route, start, self.reward_config)
+            trace.reroute(self._reader.state)
+        self.memory = amendments.amended(self.memory, amendment)
+        return route
+
     def _relative(self, map_xy: np.ndarray) -> tuple[float, float]:
         x, y = map_xy.tolist()
         if not math.isfinite(x + y):
@@ -107,6 +118,8 @@ class RouteReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if terminated is not False or truncated is not False:
             terminated, truncated = _one_flag("terminated", terminated), _one_flag("truncated", truncated)
         now = self._reader.read(self.env, info)
+        if now.amendment is not None:
+            route = self._amend(now.amendment, route, trace)
         memory, result = reward.step(
             route,
             self.memory,

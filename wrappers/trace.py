@@ -38,6 +38,13 @@ class Trace:
             self._merge()
         self.steps.append(step)
 
+    def reroute(self, state: SimulatorState) -> None:
+        """Take the paths, the goal and the origin of a later state."""
+        first = self.first_state
+        dx, dy = (first.origin - state.origin).tolist()
+        self.steps = [(x + dx, y + dy, *rest) for x, y, *rest in self.steps]
+        self.first_state = state._replace(xy=first.map_xy - state.origin, yaw=first.yaw)
+
     def table(self, entries: int | None = None) -> np.ndarray:
         """A row for the start, and then one for each of the first `entries`, or of all."""
         yaw = np.nan if self.first_state.yaw is None else self.first_state.yaw

@@ -10,6 +10,7 @@ from routegym.arrays import Array
 from routegym.route import Route
 from routegym.state import SimulatorState
 from routegym.trees import leaves
+from routegym.wrappers.amendments import Amendment
 
 Source = Callable[[Any], Any]
 """`source(env)` gives the env's state. A `reset(env)` method, if there is one, is called after each reset."""
@@ -28,6 +29,12 @@ class Reading(NamedTuple):
     arrived: Array
     in_goal: Array
     yaw: Array
+    amendment: Amendment | None = None  # for one env only
+
+    def applied_to(self, first: SimulatorState) -> SimulatorState:
+        """An episode's first state, with the car as it is now."""
+        xy = self.xy - first.origin
+        return first._replace(xy=xy, valid=self.valid, collided=self.collided, off_road=self.off_road, yaw=self.yaw)
 
 
 class Reader(Protocol):

@@ -112,9 +112,7 @@ class Waypoints:
     @property
     def state(self) -> SimulatorState:
         assert self._episode is not None
-        first, now = self._episode[1], self._reading
-        xy = now.xy - first.origin
-        return first._replace(xy=xy, valid=now.valid, collided=now.collided, off_road=now.off_road, yaw=now.yaw)
+        return self._reading.applied_to(self._episode[1])
 
     def routes(self, envs: Any, indices: list[int], max_distance: float | None) -> list[Route | ValueError]:
         routes, wrong = (_each(name, getattr(self, name), envs, indices) for name in ("route", "off_route"))
@@ -126,8 +124,8 @@ class Waypoints:
         if isinstance(positions, list | tuple) and any(position is None for position in positions):
             valid = np.array([position is not None for position in positions])
             positions = [_NO_POSITION if position is None else _positions(position, ()) for position in positions]
-        flags = (_flag(flag, envs, info) for flag in (self.collided, self.off_road, self.arrived))
-        return Reading._make((_positions(positions, (envs.num_envs,)), valid, *flags, True, None))
+        collided, off_road, arrived = (_flag(flag, envs, info) for flag in (self.collided, self.off_road, self.arrived))
+        return Reading(_positions(positions, (envs.num_envs,)), valid, collided, off_road, arrived, True, None)
 
     def _build(self, name: str, points: Any, off_route: Any, env: int = 0) -> Route:
         wrong = list(polylines("off_route", off_route).values())
