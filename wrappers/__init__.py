@@ -5,6 +5,7 @@ from routegym.wrappers.observation import RouteObservation
 from routegym.wrappers.plotting import plot_episode
 from routegym.wrappers.route_reward import RouteReward
 from routegym.wrappers.sources.highway import HighwaySource
+from routegym.wrappers.sources.sumo import SumoSource
 from routegym.wrappers.sources.waypoints import Waypoints
 from routegym.wrappers.vector import VectorRouteReward
 
@@ -14,6 +15,7 @@ __all__ = [
     "RewardConfig",
     "RouteObservation",
     "RouteReward",
+    "SumoSource",
     "VectorRouteReward",
     "Waypoints",
     "plot_episode",

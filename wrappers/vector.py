@@ -48,7 +48,7 @@ class VectorRouteReward(gym.vector.VectorWrapper):
                 source = _own_state
         elif not hasattr(source, "poses"):
             sources.check(source)
-        self._reader: VectorReader = copy.copy(sources.reader(source))
+        self._reader: VectorReader = copy.copy(sources.vector_reader(source))
         fixed = self._reader.fixed_route
         if fixed is not None and fixed.shape not in ((), (self.num_envs,)):
             raise ValueError(f"route must be one Route or a batch of {self.num_envs}, not of shape {fixed.shape}")

@@ -6,19 +6,23 @@ from typing import Any
 import gymnasium as gym
 
 from routegym.wrappers.sources.highway import HighwaySource, is_highway_env
-from routegym.wrappers.sources.reading import Source, StateReader
+from routegym.wrappers.sources.metadrive import MetaDriveSource, is_metadrive_env
+from routegym.wrappers.sources.reading import Reader, Source, StateReader, VectorReader
+from routegym.wrappers.sources.simulator import SimulatorSource
 from routegym.wrappers.sources.waypoints import Waypoints
 
 
 def resolve(env: gym.Env, source: Source | None) -> Source:
     """The source to use for `env`."""
+    if source is None and is_metadrive_env(env):
+        return MetaDriveSource(env)
     if source is None:
         source = HighwaySource() if is_highway_env(env) else _own_state
     check(source)
     if isinstance(source, HighwaySource):
         source.check(env)
     # Ours hold one episode's route, and users hand the same one to many envs.
-    return copy.copy(source) if isinstance(source, Waypoints | HighwaySource) else source
+    return copy.copy(source) if isinstance(source, Waypoints | HighwaySource | SimulatorSource) else source
 
 
 def check(source: Any) -> None:
@@ -27,8 +31,15 @@ def check(source: Any) -> None:
         raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
 
 
-def reader(source: Any) -> Waypoints | StateReader:
-    """A source as a `Reader` and a `VectorReader`."""
+def reader(source: Any) -> Reader:
+    """A source as `RouteReward` uses it."""
+    return source if isinstance(source, Waypoints | SimulatorSource) else StateReader(source)
+
+
+def vector_reader(source: Any) -> VectorReader:
+    """A source as `VectorRouteReward` uses it."""
+    if isinstance(source, SimulatorSource):
+        raise TypeError(f"source is a {type(source).__name__}, which serves one env: wrap each sub-env in RouteReward")
     return source if isinstance(source, Waypoints) else StateReader(source)
 
 
