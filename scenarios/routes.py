@@ -98,6 +98,13 @@ def derive_paths(
     return lines, off_route_lines(graph, ways, graph.mask(np.concat(whole)), corridor)
 
 
+def paths_along(graph: LaneGraph, ways: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """`derive_paths` for ways that are known to cover all lanes of a route."""
+    whole = [_extended(graph, way) for way in ways]
+    lines = [_evenly(graph, nodes, way) for nodes, way in zip(whole, ways, strict=True)]
+    return lines, off_route_lines(graph, ways, graph.mask(np.concat(whole)), graph.mask(np.concat(ways)))
+
+
 def _extended(graph: LaneGraph, way: np.ndarray) -> list[int]:
     return [*graph.walk(way[0], BEHIND_M, backwards=True)[::-1], *way, *graph.walk(way[-1], BEYOND_M)]
 

@@ -24,11 +24,7 @@ _END_WINDOW_M = 10.0
 def route_through(graph: LaneGraph, origin: np.ndarray, points: Any) -> Route:
     """The shortest route that passes `points`, which are in map coordinates, in order."""
     given, z = coordinates(points)
-    return route_past(graph, origin, stops(graph, origin, given, z), given)
-
-
-def route_past(graph: LaneGraph, origin: np.ndarray, wanted: list[Stop], given: np.ndarray) -> Route:
-    """The shortest route that passes the stops, from the first of the points `given` to the last."""
+    wanted = stops(graph, origin, given, z)
     nodes = way_through(graph, origin, wanted)
     if arc_lengths(graph.xy[nodes])[-1] <= NODE_SPACING_M:
         raise ValueError("points all lie at one place on the lanes: a route needs a goal that is farther on")
@@ -36,7 +32,11 @@ def route_past(graph: LaneGraph, origin: np.ndarray, wanted: list[Stop], given: 
     corridor = graph.abreast(graph.mask(graph.swept(nodes))) & ~graph.reserved
     corridor |= graph.mask([*wanted[0].nodes, *wanted[-1].nodes])
     on_route += _to_missed_lanes(graph, corridor, on_route, given - origin)
+    return route_of(on_route, off_route, origin, given)
 
+
+def route_of(on_route: list[np.ndarray], off_route: list[np.ndarray], origin: np.ndarray, given: np.ndarray) -> Route:
+    """The route on a graph's paths from the first of the points `given` in map coordinates to the last."""
     own_origin = origin_near(given[0])
     lines, wrong = ([measured(path + origin - own_origin) for path in paths] for paths in (on_route, off_route))
     start = np.array([_arc_abreast(line, given[0] - own_origin, routes.BEHIND_M) for line in lines])
