@@ -47,7 +47,8 @@ class Town(gym.Env):
         self.close()
         self.api.start([*self.command, f"--seed={seed or 0}"])
         self.edges = [edge for edge in self.api.edge.getIDList() if not edge.startswith(":")]
-        self.add("ego", depart=self.delay, arrivalPos=str(self.np_random.choice(["max", "random"])))
+        speed, position = (str(self.np_random.choice(["max", "random"])) for _ in range(2))
+        self.add("ego", depart=self.delay, departSpeed=speed, arrivalPos=position)
         for number in range(self.others):
             self.add(f"other {number}", depart=0)
         self.api.simulationStep()

@@ -8,12 +8,14 @@ import numpy as np
 from traci import StepListener
 from traci.constants import INVALID_DOUBLE_VALUE
 
+from routegym.geometry import norm
 from routegym.route import Route
 from routegym.wrappers.amendments import Amendment, NewRoute
 from routegym.wrappers.sources.reading import Reading
 from routegym.wrappers.sources.sumo_roads import Network, is_internal
 
 _ACCELERATION_M_S2 = 10.0  # more than any of SUMO's vehicle classes has
+_LANE_CHANGE_M = 5.0  # sideways, in one step
 
 
 class _Place(NamedTuple):
@@ -27,6 +29,7 @@ class _Place(NamedTuple):
     index: int  # in `edges`, of the edge that it is on or has just left
     in_junction: bool
     lane_position: float
+    odometer: float
 
 
 @dataclasses.dataclass
@@ -35,7 +38,7 @@ class _Events:
 
     collided: bool = False
     arrived: bool = False
-    jumped: bool | None = None
+    jumped: bool | None = False  # see `Amendment`
     new_route: NewRoute | None = None
 
 
@@ -112,13 +115,20 @@ class Trip(StepListener):
             self._follow(place)
         elif place.edges != before.edges and self._was_rerouted(before, place):
             self._follow(self._on_new_edges(self._last_read, place))
+        elif self._doubled_back(place):
+            self._follow(place)
         if self._teleporting:
             self._events.jumped = True
-        elif before is not None and self._events.jumped is None:
-            leapt = self._leaps_junctions and place.index != before.index
-            self._events.jumped = False if leapt or self._unseen else None
+        elif before is not None and not self._events.jumped and not self._drove(before, place):
+            self._events.jumped = None
         self._place = place
         self._teleporting = self._unseen = False
+
+    def _drove(self, before: _Place, place: _Place) -> bool:
+        """Whether a move is surely driving, though it may be sudden: a flying start, or a leap across a junction."""
+        if self._unseen or (self._leaps_junctions and place.index != before.index):
+            return True
+        return norm(place.xy - before.xy) <= place.speed * (place.time - before.time) + _LANE_CHANGE_M
 
     def _look(self) -> _Place | None:
         """The vehicle's place. One that overtakes on the oncoming side is put in its own lane; in a junction, `None`."""
@@ -139,6 +149,7 @@ class Trip(StepListener):
             index=index,
             in_junction=is_internal(road),
             lane_position=api.getLanePosition(vehicle),
+            odometer=api.getDistance(vehicle),
         )
 
     def _follow(self, place: _Place) -> None:
@@ -146,6 +157,13 @@ class Trip(StepListener):
         self._edges = place.edges
         route = self._network.route(place.edges[place.index :], place.xy, place.in_junction)
         self._events.new_route = NewRoute(route, place.xy)
+
+    def _doubled_back(self, place: _Place) -> bool:
+        """Whether one step of the env has gone so far round a U-turn on the route that the reward would lose track."""
+        earlier = self._last_read
+        if earlier is None or place.edges != self._edges or self._teleporting or self._events.jumped:
+            return False
+        return place.odometer - earlier.odometer > 2 * norm(place.xy - earlier.xy) + _LANE_CHANGE_M
 
     def _was_rerouted(self, before: _Place, place: _Place) -> bool:
         """Whether a change of route is SUMO's own. It does not say, so this asks whether it has the means."""
