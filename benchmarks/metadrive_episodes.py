@@ -12,6 +12,7 @@ import gymnasium as gym
 from metadrive import MetaDriveEnv
 from metadrive.component.vehicle.vehicle_type import DefaultVehicle
 from metadrive.engine.base_engine import BaseEngine
+from metadrive.policy.env_input_policy import EnvInputPolicy
 from metadrive.policy.idm_policy import IDMPolicy
 
 from routegym.wrappers import Outcome, RouteReward
@@ -25,9 +26,28 @@ SETTINGS = {
 }
 
 
-def make(kind=MetaDriveEnv, **config):
+class Repeated(gym.Wrapper):
+    """Makes one step of several. MetaDrive's own driver cannot steer with only one decision a second."""
+
+    def __init__(self, env, repeat):
+        super().__init__(env)
+        self.repeat = repeat
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed)  # MetaDrive takes no options
+
+    def step(self, action):
+        for _ in range(self.repeat):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                break
+        return observation, reward, terminated, truncated, info
+
+
+def make(kind=MetaDriveEnv, repeat=1, **config):
     defaults = {"agent_policy": IDMPolicy, "num_scenarios": 1000, "horizon": 2000, "log_level": logging.ERROR}
-    return RouteReward(kind({**defaults, "store_map": False, **config}))
+    env = kind({**defaults, "store_map": False, **config})
+    return RouteReward(env if repeat == 1 else Repeated(env, repeat))
 
 
 def finish(env, action=IDLE):
@@ -61,9 +81,8 @@ def crash(env, seed):
     """Drive into a car that stands in the lane. The env must take actions."""
     env.reset(seed=seed)
     core = env.unwrapped
-    parked = core.engine.spawn_object(
-        DefaultVehicle, vehicle_config={}, position=core.agent.position + (20, 0), heading=0
-    )  # noqa: RUF005
+    x, y = core.agent.position
+    parked = core.engine.spawn_object(DefaultVehicle, vehicle_config={}, position=(x + 20, y), heading=0)
     ending = finish(env, [0.0, 1.0])
     core.engine.clear_objects([parked.id])
     return ending
@@ -103,9 +122,11 @@ def tally(name, drive, seeds, **config):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 50
-    for setting, options in SETTINGS.items():
-        tally(f"own driver, {setting}", correct, count, **options)
-    for block in "XTO":
-        tally(f"wrong turn, block {block}", wrong_turn, count, map=block, traffic_density=0)
-    tally("crash", crash, count, agent_policy=MetaDriveEnv.default_config()["agent_policy"])
     cost(count)
+    for repeat in (1, 10):
+        step = f"{repeat / 10} s"
+        for setting, options in SETTINGS.items():
+            tally(f"{step}, own driver, {setting}", correct, count, repeat=repeat, **options)
+        for block in "XTO":
+            tally(f"{step}, wrong turn, block {block}", wrong_turn, count, repeat=repeat, map=block, traffic_density=0)
+        tally(f"{step}, crash", crash, count, repeat=repeat, agent_policy=EnvInputPolicy)

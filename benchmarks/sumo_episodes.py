@@ -22,7 +22,7 @@ NETWORKS = {
     "random": "--rand --rand.iterations=40 -L 3 --random-lanenumber --turn-lanes=1",
     "bare": "--grid --grid.number=4 --grid.length=60 -L 2 --no-internal-links",
 }
-REROUTING = ("--device.rerouting.probability=1", "--device.rerouting.period=3", "--weights.random-factor=4")
+REROUTING = ("--device.rerouting.probability=1", "--device.rerouting.period=3", "--device.rerouting.adaptation-steps=1")
 QUIET = ("--no-warnings", "--no-step-log", "--xml-validation=never")
 
 
@@ -34,13 +34,14 @@ def network(folder, options):
 
 
 class Town(gym.Env):
-    """Random trips, all driven by SUMO. That of "ego" departs after `delay` seconds, and may end anywhere on its edge."""
+    """Random trips, all driven by SUMO. "ego" departs after `delay` seconds, and may arrive anywhere on an edge."""
 
     observation_space = action_space = gym.spaces.Discrete(1)
+    api = libsumo
 
-    def __init__(self, net, seconds=1.0, options=(), others=20, delay=3, repeat=1, api=libsumo):
+    def __init__(self, net, seconds=1.0, options=(), others=20, delay=3, repeat=1):
         self.command = [f"{sumo.SUMO_HOME}/bin/sumo", "-n", str(net), f"--step-length={seconds}", *QUIET, *options]
-        self.others, self.delay, self.repeat, self.api = others, delay, repeat, api
+        self.others, self.delay, self.repeat = others, delay, repeat
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -104,6 +105,14 @@ def correct(env, seed):
     return finish(env)
 
 
+def rerouted(env, seed):
+    """Slow down the edges ahead, for the rerouting device to avoid. The env needs `REROUTING`."""
+    api = depart(env, seed)
+    for edge in api.vehicle.getRoute("ego")[2:-1]:
+        api.edge.setMaxSpeed(edge, 3)
+    return finish(env)
+
+
 def wrong_turn(env, seed):
     """Take another edge at one junction, and then the best way to the same destination."""
     api = depart(env, seed)
@@ -148,6 +157,6 @@ if __name__ == "__main__":
             for step in (0.1, 1.0):
                 case = f"{kind}, {step} s"
                 tally(f"{case}, own driver", correct, count, net, seconds=step)
-                tally(f"{case}, rerouted", correct, count, net, seconds=step, options=REROUTING)
+                tally(f"{case}, rerouted", rerouted, count, net, seconds=step, options=REROUTING)
                 tally(f"{case}, wrong turn", wrong_turn, count, net, seconds=step)
                 tally(f"{case}, crash", crash, count, net, seconds=step, others=0)

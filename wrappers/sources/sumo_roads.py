@@ -77,9 +77,8 @@ class Network:
         for lane in self._lanes(edge):
             for connection in self._connections(lane):
                 if self._allows(connection.lane) and not is_internal(connection.lane):
-                    turns.setdefault(self._sumo.lane.getEdgeID(connection.lane), []).append(
-                        self._turn(lane, connection)
-                    )
+                    onward = self._sumo.lane.getEdgeID(connection.lane)
+                    turns.setdefault(onward, []).append(self._turn(lane, connection))
         return turns
 
     def _turn(self, lane: str, connection: _Connection) -> Lane:

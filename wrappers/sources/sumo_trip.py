@@ -8,7 +8,6 @@ import numpy as np
 from traci import StepListener
 from traci.constants import INVALID_DOUBLE_VALUE
 
-from routegym.geometry import norm
 from routegym.route import Route
 from routegym.wrappers.amendments import Amendment, NewRoute
 from routegym.wrappers.sources.reading import Reading
@@ -26,7 +25,7 @@ class _Place(NamedTuple):
     speed: float
     time: float
     edges: tuple[str, ...]  # its route at that time
-    index: int  # in `edges`, of the edge that it is on or has just left
+    edge_number: int  # in `edges`, of the edge that it is on or has just left
     in_junction: bool
     lane_position: float
     odometer: float
@@ -111,27 +110,27 @@ class Trip(StepListener):
         if place is None:
             self._unseen = True
             return
+        if self._teleporting:
+            self._events.jumped = True
+        elif before is not None and not self._events.jumped and not self._drove(before, place):
+            self._events.jumped = None
         if before is None:
             self._follow(place)
         elif place.edges != before.edges and self._was_rerouted(before, place):
             self._follow(self._on_new_edges(self._last_read, place))
         elif self._doubled_back(place):
             self._follow(place)
-        if self._teleporting:
-            self._events.jumped = True
-        elif before is not None and not self._events.jumped and not self._drove(before, place):
-            self._events.jumped = None
         self._place = place
         self._teleporting = self._unseen = False
 
     def _drove(self, before: _Place, place: _Place) -> bool:
         """Whether a move is surely driving, though it may be sudden: a flying start, or a leap across a junction."""
-        if self._unseen or (self._leaps_junctions and place.index != before.index):
+        if self._unseen or (self._leaps_junctions and place.edge_number != before.edge_number):
             return True
-        return norm(place.xy - before.xy) <= place.speed * (place.time - before.time) + _LANE_CHANGE_M
+        return math.dist(place.xy, before.xy) <= place.speed * (place.time - before.time) + _LANE_CHANGE_M
 
     def _look(self) -> _Place | None:
-        """The vehicle's place. One that overtakes on the oncoming side is put in its own lane; in a junction, `None`."""
+        """The vehicle's place. On the oncoming side, that is abreast in its own lane, or `None` in a junction."""
         api, vehicle = self._sumo.vehicle, self._vehicle
         xy, road = np.array(api.getPosition(vehicle)), api.getRoadID(vehicle)
         edges, index = tuple(api.getRoute(vehicle)), api.getRouteIndex(vehicle)
@@ -146,7 +145,7 @@ class Trip(StepListener):
             speed=api.getSpeed(vehicle),
             time=self._sumo.simulation.getTime(),
             edges=edges,
-            index=index,
+            edge_number=index,
             in_junction=is_internal(road),
             lane_position=api.getLanePosition(vehicle),
             odometer=api.getDistance(vehicle),
@@ -155,40 +154,40 @@ class Trip(StepListener):
     def _follow(self, place: _Place) -> None:
         """Pay for the vehicle's own route from `place` on."""
         self._edges = place.edges
-        route = self._network.route(place.edges[place.index :], place.xy, place.in_junction)
+        route = self._network.route(place.edges[place.edge_number :], place.xy, place.in_junction)
         self._events.new_route = NewRoute(route, place.xy)
 
     def _doubled_back(self, place: _Place) -> bool:
         """Whether one step of the env has gone so far round a U-turn on the route that the reward would lose track."""
         earlier = self._last_read
-        if earlier is None or place.edges != self._edges or self._teleporting or self._events.jumped:
+        if earlier is None or place.edges != self._edges or self._events.jumped is not False:
             return False
-        return place.odometer - earlier.odometer > 2 * norm(place.xy - earlier.xy) + _LANE_CHANGE_M
+        return place.odometer - earlier.odometer > 2 * math.dist(place.xy, earlier.xy) + _LANE_CHANGE_M
 
     def _was_rerouted(self, before: _Place, place: _Place) -> bool:
         """Whether a change of route is SUMO's own. It does not say, so this asks whether it has the means."""
-        if before.edges != self._edges:
+        if before.edges != self._edges or place.edges[-1] != self._edges[-1]:
             return False
-        if self._sumo.rerouter.getIDCount():  # which may also choose another destination
+        if self._sumo.rerouter.getIDCount():
             return True
         api, vehicle = self._sumo.vehicle, self._vehicle
-        if place.edges[-1] != self._edges[-1] or api.getParameter(vehicle, "has.rerouting.device") != "true":
-            return False
-        return float(api.getParameter(vehicle, "device.rerouting.period")) > 0
+        has_device = api.getParameter(vehicle, "has.rerouting.device") == "true"
+        return has_device and float(api.getParameter(vehicle, "device.rerouting.period")) > 0
 
     @staticmethod
     def _on_new_edges(earlier: _Place | None, place: _Place) -> _Place:
         """An earlier place on the route of a later one, which keeps the edges that were passed; or else the later."""
-        if earlier is None or place.edges[: earlier.index + 1] != earlier.edges[: earlier.index + 1]:
+        if earlier is None:
             return place
-        return earlier._replace(edges=place.edges)
+        passed = slice(earlier.edge_number + 1)
+        return earlier._replace(edges=place.edges) if place.edges[passed] == earlier.edges[passed] else place
 
     def _drove_to_destination(self) -> bool:
         """SUMO also lists a vehicle as arrived that is removed, is teleported past its end, or was sent elsewhere."""
         place = self._place
-        if place is None or self._teleporting or place.edges[place.index :] != self._edges[place.index :]:
+        if place is None or self._teleporting or place.edges[place.edge_number :] != self._edges[place.edge_number :]:
             return False
-        before_last = place.edges[place.index + place.in_junction : -1]
+        before_last = place.edges[place.edge_number + place.in_junction : -1]
         left = sum(self._sumo.lane.getLength(f"{edge}_0") for edge in before_last)
         left -= 0 if place.in_junction else place.lane_position
         seconds = self._sumo.simulation.getTime() - place.time
