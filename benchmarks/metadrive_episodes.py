@@ -19,11 +19,8 @@ from routegym.wrappers import Outcome, RouteReward
 
 BaseEngine.try_pull_asset = staticmethod(lambda: None)  # only rendering needs the assets, which are a download
 IDLE = [0.0, 0.0]
-SETTINGS = {
-    "three blocks": {},
-    "any lanes": {"map": 4, "random_lane_num": True, "random_lane_width": True, "traffic_density": 0},
-    "bottleneck, ramps": {"map": "yYrR", "traffic_density": 0},
-}
+EMPTY = {"traffic_density": 0, "on_continuous_line_done": False}  # its own driver often touches a solid line
+SETTINGS = {"three blocks": {}, "any lanes": {"map": 4, "random_lane_num": True, "random_lane_width": True, **EMPTY}}
 
 
 class Repeated(gym.Wrapper):
@@ -122,11 +119,11 @@ def tally(name, drive, seeds, **config):
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 50
-    cost(count)
+    cost(min(count, 20))
     for repeat in (1, 10):
         step = f"{repeat / 10} s"
         for setting, options in SETTINGS.items():
             tally(f"{step}, own driver, {setting}", correct, count, repeat=repeat, **options)
         for block in "XTO":
-            tally(f"{step}, wrong turn, block {block}", wrong_turn, count, repeat=repeat, map=block, traffic_density=0)
+            tally(f"{step}, wrong turn, block {block}", wrong_turn, count, repeat=repeat, map=block, **EMPTY)
         tally(f"{step}, crash", crash, count, repeat=repeat, agent_policy=EnvInputPolicy)

@@ -7,7 +7,7 @@ import subprocess
 
 import gymnasium as gym
 import libsumo
-import sumolib
+import sumo
 
 from routegym.wrappers import Outcome, RouteReward, SumoSource, plot_episode
 
@@ -32,7 +32,7 @@ class Grid(gym.Env):
         libsumo.close()
 
 
-netgenerate = sumolib.checkBinary("netgenerate")
+netgenerate = f"{sumo.SUMO_HOME}/bin/netgenerate"
 subprocess.run(
     [netgenerate, "--grid", "--grid.number=3", "--default.lanenumber=2", "--output-file=grid.net.xml"], check=True
 )

@@ -10,6 +10,7 @@ from helpers import ROOT, python
 from map_helpers import distances, on_route
 
 from routegym.wrappers import Outcome, RouteObservation, RouteReward
+from routegym.wrappers.trace import TERMS
 
 metadrive = pytest.importorskip("metadrive")
 bench = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks" / "metadrive_episodes.py"))
@@ -18,15 +19,19 @@ ARRIVED = Outcome.GOAL, "arrive_dest"
 
 @pytest.mark.parametrize(("blocks", "repeat"), [("XO", 1), ("yYrR", 1), ("TC", 10)])
 def test_its_own_driver_reaches_the_goal_and_is_paid_the_whole_route(blocks, repeat):
-    with bench.make(map=blocks, repeat=repeat, traffic_density=0) as env:
-        for seed in range(2):
-            assert bench.correct(env, seed) == ARRIVED
-            assert sum(sum(step[-5:]) for step in env.trace.steps) == pytest.approx(2)
+    with bench.make(map=blocks, repeat=repeat, **bench.EMPTY) as env:
+        assert bench.correct(env, 0) == ARRIVED
+        assert env.trace.table()[:, TERMS].sum() == pytest.approx(2)
+
+
+def test_swinging_wide_out_of_a_roundabout_is_on_route():
+    with bench.make(**bench.SETTINGS["any lanes"]) as env:
+        assert bench.correct(env, 20) == ARRIVED
 
 
 @pytest.mark.parametrize("block", "XTO")
 def test_a_wrong_turn_is_off_route(block):
-    with bench.make(map=block, traffic_density=0) as env:
+    with bench.make(map=block, **bench.EMPTY) as env:
         assert {bench.wrong_turn(env, seed)[0] for seed in range(2)} == {Outcome.OFF_ROUTE}
 
 

@@ -10,7 +10,9 @@ import pytest
 from helpers import ROOT, python
 from map_helpers import sumo_tool, written
 
+from routegym.reward import RewardTerms
 from routegym.wrappers import Outcome, RouteReward, SumoSource, VectorRouteReward
+from routegym.wrappers.trace import TERMS
 
 libsumo = pytest.importorskip("libsumo")
 pytest.importorskip("sumo")
@@ -55,7 +57,7 @@ def car(edges=EAST, attributes="", inner="", name="ego", depart=0):
 
 
 def progress(env):
-    return np.array([step[-5] for step in env.trace.steps])
+    return RewardTerms(*env.trace.table()[1:, TERMS].T).progress
 
 
 @pytest.mark.parametrize("seconds", [0.1, 1.0])

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from routegym.geometry import arc_lengths
 from routegym.route import Route
 from routegym.scenarios.lanes import Lane
 from routegym.wrappers.sources.roads import route_along
 
 _GOAL_M = 3.0  # before the last road's end. MetaDrive reports arrival from 5 m, so its word comes first.
+_SWING_M = 16.0  # how far a car that leaves a junction may overrun the oncoming lane
 _DECORATION = "decoration"  # the node of the tapers beside ramps, which lead nowhere
 
 
@@ -24,10 +26,19 @@ def agent_route(core: Any) -> Route:
         )
     way = list(itertools.pairwise(navigation.checkpoints))
     roads = _roads(core.current_map.road_network.graph, way)
-    links = [(road, onward) for road in roads for onward in roads if road[1] == onward[0]]
+    # MetaDrive's cars swing wide at a roundabout's exit, over the ring and the end of the oncoming lane. So neither
+    # is a wrong path: no branch is linked, and a wrong turn shows by its distance alone.
+    links = itertools.pairwise(way)
+    for road in roads.keys() - way:
+        roads[road] = [_shortened(lane) for lane in roads[road]]
     last = navigation.final_lane
     goal = np.array(last.position(last.length - _GOAL_M, 0))
     return route_along(roads, links, way, np.array(core.agent.position), goal)
+
+
+def _shortened(lane: Lane) -> Lane:
+    arc = arc_lengths(lane.centre)
+    return lane._replace(centre=lane.centre[arc <= max(arc[-1] - _SWING_M, 0)])
 
 
 def _roads(graph: dict[str, dict[str, list[Any]]], way: list[tuple[str, str]]) -> dict[Any, list[Lane]]:
