@@ -65,12 +65,13 @@ def begin(route: "Route", x: Array, y: Array, max_distance: Array, wanted: Array
         y=xp.where(lanes.whole_laps, found.y, lanes.end_y),
         arc=xp.where(closed, goal, lines.end),
     )
-    return Span(start, goal, ends, _crossing(route, x, y, found, lane, limit, away & lanes.whole_laps)), found.arc
+    crossing = _crossing(route, x, y, found, lane, limit, across(wanted) & lanes.whole_laps)
+    return Span(start, goal, ends, crossing), found.arc
 
 
 def _crossing(route: "Route", x: Array, y: Array, found: Point, lane: Array, limit: Array, wanted: Array) -> Crossing:
     xp, lap, clear = namespace(found.arc), route.lanes.lap, 2 * reach(0, limit)
-    wanted = wanted & (lap > 2 * clear)
+    wanted = xp.broadcast_to(wanted & (lap > 2 * clear), found.arc.shape)
     if xp is np and not wanted.any():
         return Crossing(0 * found.arc[..., 0], 0 * found.arc[..., 0], 0 * found.arc)
     low, high = found.arc + clear, found.arc + xp.maximum(lap - clear, clear)

@@ -50,7 +50,7 @@ class Route(NamedTuple):
     origin: Array  # (..., 2), in map coordinates; everything else is relative to it
     scale: Array  # (...): what the default distances are multiplied by; 1 unless the route is small or tight
     half_width: Array  # (...): the farthest that an edge is from its lane's centre, or 0 without widths
-    least_share: Array  # (...): of the way that it is paid for, what a car must have driven under the default limit
+    least_share: Array  # (...): of the way that it is paid for, what a car must have driven
     lanes: Lanes
     table: Table
     on_route: Lines  # one for each lane. A circuit's has two laps, so that any stretch lies in one piece.
@@ -89,8 +89,6 @@ class Route(NamedTuple):
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
         route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap)
-        if route.half_width:  # between edges, any line is fair
-            return route
         # Within the default limit, only cutting sharp corners or leaping across bends saves this much. A line that is
         # over a tenth noise is longer than any honest drive.
         return route._replace(least_share=np.float64(_LEAST_SHARE * min(real_share / 0.9, 1)))

@@ -1,5 +1,6 @@
 """An episode's start and its step, on arguments that are already in order."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from routegym.arrays import Array, elementwise, namespace, pick
 from routegym.following import Span
 from routegym.reward.config import Limits, RewardConfig
-from routegym.reward.payment import Events, Progress, RewardTerms, endings, off_route_distance, pay
-from routegym.reward.tracking import Course, Location, Move, Overshoot, Pace, locate, turned_at_crossing
+from routegym.reward.pace import Pace, ShortCuts, Stride
+from routegym.reward.payment import Claim, Events, Progress, RewardTerms, endings, off_route_distance, pay
+from routegym.reward.tracking import Course, Location, Move, Overshoot, locate, turned_at_crossing
 from routegym.span import PARKED_M
 from routegym.trees import select
 
-_ANY_STEP_M = 1e30  # a first step has none to be compared with
+_WIDE_STEP = 3.0  # times `max_distance`: a shorter step saves no more than keeping to the inside does
 
 
 class UnusableStart(ValueError):
@@ -34,6 +36,7 @@ class Memory(NamedTuple):
     y: Array
     span: Span
     pace: Pace | None  # `None` if the cars cannot jump
+    short_cuts: ShortCuts
     progress: Progress
     outcome: Array
 
@@ -56,7 +59,14 @@ def first_memory(route: Course, x: Array, y: Array, limits: Limits, wanted: Arra
     span, cursor = route.begin(x, y, limits.max_distance, wanted)
     zero = 0 * abs(x)
     outcome = 0 if isinstance(x, float) else namespace(x).zeros(x.shape, np.int32)
-    return Memory(x, y, span, Pace(zero - 1, zero + _ANY_STEP_M, zero), Progress(cursor, zero, zero, zero), outcome)
+    pace = Pace.at_start(zero + _way_left(span, cursor))
+    return Memory(x, y, span, pace, ShortCuts(zero, zero, zero), Progress(cursor, zero, zero, zero), outcome)
+
+
+def _way_left(span: Span, cursor: Array) -> Array:
+    if isinstance(cursor, tuple):
+        return min(map(operator.sub, span.goal, cursor))
+    return (span.goal - cursor).min(axis=-1)
 
 
 def standing(route: Course, memory: Memory, limits: Limits) -> Location:
@@ -65,17 +75,17 @@ def standing(route: Course, memory: Memory, limits: Limits) -> Location:
     return locate(route, memory.span, memory.progress.cursor, move, limits.max_distance)
 
 
-def starts_at_goal(memory: Memory, limits: Limits) -> Array:
-    """Whether cars that have not moved yet have no way to go."""
-    way = namespace(memory.x).subtract(memory.span.goal, memory.progress.cursor).min(axis=-1)
-    return (way <= limits.goal_tolerance) | (way <= PARKED_M)
+def cannot_start(memory: Memory, limits: Limits, off_route: Array) -> Array:
+    """Whether cars that have not moved yet are off route, or have no way to go."""
+    way = _way_left(memory.span, memory.progress.cursor)
+    return (off_route > 0) | (way <= limits.goal_tolerance) | (way <= PARKED_M)
 
 
 def refusals(route: Course, memory: Memory, limits: Limits) -> dict[tuple[int, ...], str]:
     """Why cars cannot start an episode where they are, by their index. It needs plain numbers or NumPy."""
     location = standing(route, memory, limits)
     off_route = off_route_distance(route, limits, location)
-    unusable = np.asarray((off_route > 0) | starts_at_goal(memory, limits))
+    unusable = np.asarray(cannot_start(memory, limits, off_route))
     if not unusable.any():
         return {}
     way = pick(memory.span.goal, location.lane) - location.arc
@@ -112,16 +122,24 @@ def advance(
     lenient = config.terminate_off_route is not True
     anywhere = xp.where(config.terminate_off_route, False, before.off_route > 0) if lenient else None
     jumped: Array = False
+    stride = None
     if pace is not None:
-        driven = move.length if overshoot is None else move.length * overshoot.share_driven(limits.max_distance)
-        too_long = driven > pace.allowed
-        pace = pace.after(driven, too_long, route.scale)
+        driven = move.length if overshoot is None else overshoot.driven(move.length, pace.allowed, limits.max_distance)
+        too_long, sudden = driven > pace.allowed, driven > pace.usual
         if too_long is not False:
             move, jumped = _jump(memory, move, too_long, events)
             anywhere = (jumped | anywhere if lenient else jumped) & running
+        wide = (move.length > _WIDE_STEP * limits.max_distance) & (before.off_route == 0)
+        if (sudden | wide) is not False:
+            stride = Stride(move.length, pace.usual, sudden, jumped, wide)
+        pace = pace.after(driven, too_long, route.scale)
 
     location = locate(route, span, cursor, move, limits.max_distance, anywhere, overshoot)
-    progress, terms, outcome = pay(route, config, limits, span, before, location, jumped, pace, events)
+    claim = Claim.at(route, limits, span, location)
+    short_cuts, so_far, undriven = memory.short_cuts, before, False
+    if stride is not None:
+        short_cuts, so_far, undriven = _reviewed(route, short_cuts, before, stride, claim)
+    progress, terms, outcome = pay(route, config, limits, so_far, location, claim, jumped, undriven, pace, events)
     if running is not True:
         progress, outcome = select(running, (progress, outcome), (before, memory.outcome))
         terms = RewardTerms(*(xp.where(running, term, 0.0) for term in terms))
@@ -129,7 +147,20 @@ def advance(
     terminated, truncated = endings(outcome)
     paid = progress.frontier - progress.skipped
     result = Result(sum(terms), terminated, truncated, outcome, paid, progress.off_route, terms, location)
-    return Memory(move.x, move.y, span, pace, progress, outcome), result
+    return Memory(move.x, move.y, span, pace, short_cuts, progress, outcome), result
+
+
+def _reviewed(
+    route: Course, short_cuts: ShortCuts, before: Progress, stride: Stride, claim: Claim
+) -> tuple[ShortCuts, Progress, Array]:
+    """The short cuts after a stride, the progress that it goes on from, and whether it has not driven its claim."""
+    xp, on_route = elementwise(claim.share), claim.off_route == 0
+    way = xp.maximum(claim.way, PARKED_M)
+    short_cuts, reopened = short_cuts.taken_back(stride, xp.where(on_route, claim.share, 1.0), way)
+    frontier, skipped = before.frontier - reopened, before.skipped - reopened
+    gained = on_route * xp.maximum(claim.share - frontier, 0.0)
+    short_cuts, undriven = short_cuts.after(stride, frontier, gained, frontier - skipped, way, route.least_share)
+    return short_cuts, Progress(before.cursor, frontier, skipped, before.off_route), undriven
 
 
 def _jump(memory: Memory, move: Move, too_long: Array, events: Events) -> tuple[Move, Array]:

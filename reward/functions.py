@@ -8,8 +8,17 @@ import numpy as np
 
 from routegym.arrays import Array, namespace
 from routegym.reward.config import Limits, RewardConfig
-from routegym.reward.episode import Memory, Result, UnusableStart, advance, first_memory, refusals, starts_at_goal
-from routegym.reward.payment import Events
+from routegym.reward.episode import (
+    Memory,
+    Result,
+    UnusableStart,
+    advance,
+    cannot_start,
+    first_memory,
+    refusals,
+    standing,
+)
+from routegym.reward.payment import Events, off_route_distance
 from routegym.reward.tracking import Course
 from routegym.route import Route
 from routegym.table import if_any
@@ -176,7 +185,8 @@ def _init_on_jax(route: Route, xy: Array, limits: Limits, wanted: Array) -> Memo
     x, y = xp.where(known, xy[..., 0], 0), xp.where(known, xy[..., 1], 0)
     memory = first_memory(route, x, y, limits, xp.broadcast_to(wanted, x.shape))
     # With nothing to raise, an unusable start counts as having skipped the whole route.
-    unusable = ~known | starts_at_goal(memory, limits)
+    off_route = off_route_distance(route, limits, standing(route, memory, limits))
+    unusable = ~known | cannot_start(memory, limits, off_route)
     skipped = unusable.astype(x.dtype)
     return memory._replace(progress=memory.progress._replace(frontier=skipped, skipped=skipped))
 

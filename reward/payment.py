@@ -7,10 +7,13 @@ from routegym.arrays import Array, across, elementwise, pick
 from routegym.following import Span
 from routegym.metrics import OffRouteMetric, ProgressionMetric
 from routegym.reward.config import GOAL_TOLERANCE_M, Limits, RewardConfig
-from routegym.reward.tracking import Course, Location, Pace
+from routegym.reward.pace import Pace
+from routegym.reward.tracking import Course, Location
 
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
 _DRIVEN_SHARE = 1 - MAX_SKIPPED_SHARE - 1e-6  # less rounding
+_FREE_SAVING_M = 4.0  # scaled: a fifth of the shortest whole route, so it matters only to a start near the goal
+_ROUNDING_M = 1e-9  # a car that stops exactly `goal_tolerance` short has arrived
 
 
 class Outcome(enum.IntEnum):
@@ -68,35 +71,51 @@ def off_route_distance(route: Course, limits: Limits, location: Location) -> Arr
     return OffRouteMetric.beyond(distance, to_off_route, limit, limits.max_relative_distance)
 
 
+class Claim(NamedTuple):
+    """What a location is worth, however the car got there. Each field is (...)."""
+
+    off_route: Array  # the off-route metric
+    share: Array  # of the way
+    way: Array  # the metres from the start to the goal, on the car's lane
+    goal: Array  # arc length
+
+    @classmethod
+    def at(cls, route: Course, limits: Limits, span: Span, location: Location) -> "Claim":
+        start, goal = pick(span.start, location.lane), pick(span.goal, location.lane)
+        share = elementwise(location.arc).minimum(ProgressionMetric.share(location.arc, start, goal), 1.0)
+        return cls(off_route_distance(route, limits, location), share, goal - start, goal)
+
+
 def pay(
     route: Course,
     config: RewardConfig,
     limits: Limits,
-    span: Span,
     before: Progress,
     location: Location,
+    claim: Claim,
     jumped: Array,
+    undriven: Array,
     pace: Pace | None,
     events: Events,
 ) -> tuple[Progress, RewardTerms, Array]:
     """Pay for one step. Returns the new progress, the reward's terms and the `Outcome`."""
     xp = elementwise(location.distance)
-    off_route = off_route_distance(route, limits, location)
+    off_route, share, way, goal = claim
     on_route = off_route == 0
 
-    start, goal = pick(span.start, location.lane), pick(span.goal, location.lane)
-    share = xp.minimum(ProgressionMetric.share(location.arc, start, goal), 1.0)
     reached = xp.where(on_route, xp.maximum(before.frontier, share), before.frontier)
-    missed = ((before.off_route > 0) | jumped) * (reached - before.frontier)
+    missed = ((before.off_route > 0) | undriven) * (reached - before.frontier)
     skipped = before.skipped + missed
 
-    at_goal = (location.arc >= goal - limits.goal_tolerance) | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
+    near_goal = location.arc >= goal - limits.goal_tolerance - _ROUNDING_M
+    at_goal = near_goal | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
     arrived = on_route & at_goal & events.in_goal & (jumped == 0)
     cut_short = skipped > MAX_SKIPPED_SHARE
     if pace is not None and arrived is not False:
-        way = goal - start
         paid = xp.minimum(reached * way + GOAL_TOLERANCE_M * route.scale, way) - skipped * way
-        cut_short = cut_short | (limits.built_in & (pace.driven < route.least_share * paid))
+        least = xp.minimum(route.least_share * paid, paid - _FREE_SAVING_M * route.scale)
+        # Between edges, or within a limit that the user chose, any line is fair.
+        cut_short = cut_short | (limits.built_in & (route.half_width == 0) & (pace.driven < least))
     strayed = (arrived & cut_short) | (config.terminate_off_route & (off_route != 0))
     crashed = events.collided | events.off_road
     failed = crashed | strayed
@@ -110,7 +129,7 @@ def pay(
         config.goal_bonus * (outcome == _GOAL),
         0.0 - config.failure_penalty * failed,
         xp.where(failed, 0.0, config.off_route_weight * (before.off_route - off_route)),
-        config.env_reward_weight * events.reward,
+        config.env_reward_weight * xp.where(config.env_reward_weight == 0, 0.0, events.reward),  # which may be NaN
     )
     cursor = xp.where(across(on_route), location.cursor, before.cursor)
     return Progress(cursor, frontier, before.skipped + missed, off_route), terms, outcome

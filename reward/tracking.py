@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 from routegym.arrays import Array, across, elementwise, first_least, namespace, pick, root
 from routegym.following import Crossing, Ends, Span
 from routegym.geometry import project
-from routegym.projection import MAX_DISTANCE_M, Projection, reach
+from routegym.projection import Projection, reach
 
 _TIE_M = 1e-3  # lanes this close are one; above float32 rounding, so NumPy and JAX choose alike
-_JUMP_RATIO = 3.0  # no car gets this much faster from one step to the next, once it is under way
+_LUNGE_RATIO = 5.0  # of the longest step allowed: one that overshoots the goal by more is a jump all the same
 _MOVED_M = 1e-3  # enough to tell which way a car faces
 
 
@@ -70,21 +70,6 @@ class Move(NamedTuple):
         return cls(x, y, dx, dy, math.sqrt(squared) if isinstance(squared, float) else root(squared))
 
 
-class Pace(NamedTuple):
-    """How long a car's steps have been. Each field is (...)."""
-
-    longest: Array  # of those that it drove; negative before the first
-    allowed: Array  # a next step that is longer than this is a jump
-    driven: Array  # all that it drove
-
-    def after(self, length: Array, jumped: Array, scale: Array) -> "Pace":
-        """The pace after one more step. Jumps in a row raise what is allowed, as the car may simply be fast."""
-        xp = elementwise(length)
-        longest = xp.where(jumped, self.longest, xp.maximum(self.longest, length))
-        allowed = _JUMP_RATIO * xp.where(jumped, self.allowed, longest) + MAX_DISTANCE_M * scale
-        return Pace(longest, allowed, self.driven + length * (jumped == 0))
-
-
 class Overshoot(NamedTuple):
     """Where a step comes closest to the end of each lane. Each field is (..., lanes)."""
 
@@ -102,10 +87,11 @@ class Overshoot(NamedTuple):
         share, squared = project(x, y, across(move.dx), across(move.dy))
         return cls((ends.arc - cursor <= across(radius)) & (share > 0) & (share < 1), share, root(squared))
 
-    def share_driven(self, max_distance: Array) -> Array:
-        """The share of the step that comes before it runs off the route's end."""
-        finishes = self.passes & (self.distance <= across(max_distance))
-        return namespace(self.share).where(finishes, self.share, 1).min(axis=-1)
+    def driven(self, length: Array, allowed: Array, max_distance: Array) -> Array:
+        """The metres of a step that count towards a jump: if it runs straight through an end, those before that."""
+        in_line = self.distance <= across(max_distance) * self.share
+        finishes = self.passes & in_line & across(length <= _LUNGE_RATIO * allowed)
+        return length * namespace(self.share).where(finishes, self.share, 1).min(axis=-1)
 
 
 def turned_at_crossing(span: Span, cursor: Array, move: Move) -> tuple[Span, Array]:
