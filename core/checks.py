@@ -37,6 +37,13 @@ def non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
+def no_text(name: str, value: Any) -> None:
+    """Raise if `value` is or holds a string, which as a flag would be true whatever it says."""
+    array = np.asarray(value)
+    if array.dtype.kind in "SUO" and any(isinstance(entry, str | bytes) for entry in array.flat):
+        raise ValueError(f"{name} must be a flag or a number, not text: {value!r}")
+
+
 def is_point(value: Any) -> bool:
     """Whether `value` is an object with an `x` and a `y`, as many simulators give."""
     return hasattr(value, "x") and hasattr(value, "y") and np.ndim(value.x) == 0

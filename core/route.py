@@ -15,7 +15,7 @@ from routegym.scale import scale_of
 from routegym.span import PARKED_M, route_span
 from routegym.state import Paths, SimulatorState, origin_near
 from routegym.table import ARC, Lines, Table, X, Y
-from routegym.tidy import nearly_closed
+from routegym.tidy import nearly_closed, unhooked
 from routegym.trees import mapped, put_padded
 
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
@@ -79,8 +79,10 @@ class Route(NamedTuple):
         origin, (scale, real_share) = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
         for line in lines + wrong:
             line[:, :2] -= origin
-        start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
         gapped = not closed and len(lines) == 1 and nearly_closed(lines[0])
+        if not closed:
+            lines = [lanes.measured(unhooked(line, MAX_DISTANCE_M * scale)) for line in lines]
+        start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
         if gapped:
             lines = [lanes.measured(np.concat([lines[0], lines[0][:1]]))]
         lap = np.array([line[-1, ARC] for line in lines]) * (closed or gapped)

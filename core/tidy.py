@@ -8,12 +8,15 @@ import math
 
 import numpy as np
 
-from routegym.geometry import arc_lengths, norm, project, turns
-from routegym.table import ARC
+from routegym.geometry import arc_lengths, interpolate, norm, project, turns
+from routegym.table import ARC, RIGHT
 
 _SHARP = np.radians(100)  # more than a street corner
 _REVERSAL = np.radians(150)
 _IN_LINE = np.radians(65)  # a hexagon's corners still are
+_HOOK = np.radians(45)  # a car that goes straight on past a gentler last turn still comes abreast of the end
+_NOISY_SHARE = 0.15  # of a line's points: with sharp turns at more, its noise is about as large as its spacing
+_NOISY_STEP_M = 10.0  # longer steps are the route's own
 _JITTER_STEP_M = 2.0  # between two fixes of a poor GPS receiver at rest
 _SMALL_FOLD_M = 5.0
 _ASIDE_M = 1.5  # how far two recordings of one road can be apart
@@ -30,8 +33,11 @@ def tidied(name: str, line: np.ndarray) -> np.ndarray:
         _refuse_stray_end(name, line)
     if turns(line).max(initial=0) < _SHARP / 2:
         return line
+    given = line
     while len(calmer := _without_jitter(line)) < len(line):
         line = calmer
+    line = _with_ends_of(given, line)
+    _refuse_noise(name, line)
     _refuse_strays(name, line)
     return _unfolded(name, line)
 
@@ -45,7 +51,7 @@ def as_circuit(line: np.ndarray, insist: bool) -> np.ndarray | None:
         return None
     steps, gap = _steps(line), math.dist(line[0, :2], line[-1, :2])
     length = steps.sum()
-    if gap > length / 2:
+    if gap > length / 2 or (_comes_back(line) and not insist):
         return None
     spacing = max(steps[0], steps[-1], np.median(steps))
     if (lap := _without_overlap(line, length, spacing)) is not None:
@@ -63,9 +69,36 @@ def as_circuit(line: np.ndarray, insist: bool) -> np.ndarray | None:
 
 def nearly_closed(line: np.ndarray) -> bool:
     """Whether a line that is no circuit is a loop, with its ends in line and a short way apart."""
-    if len(line) < 4 or math.dist(line[0, :2], line[-1, :2]) > _steps(line).sum() / 20:
+    if len(line) < 4 or math.dist(line[0, :2], line[-1, :2]) > _steps(line).sum() / 20 or _comes_back(line):
         return False
     return bool((turns(line[[-2, -1, 0, 1]]) < _IN_LINE).all())
+
+
+def unhooked(line: np.ndarray, limit: float) -> np.ndarray:
+    """A measured line that leads gently to its last point, if it turns aside within the limit, or the edge, of that.
+
+    A car that went straight on there would pass the goal, on route, and never come abreast of it.
+    """
+    arc, limit = line[:, ARC], line[-1, RIGHT:].max() or limit
+    near = np.flatnonzero(norm(line[:-1] - line[-1]) > limit)
+    for corner in range(near[-1] + 1 if len(near) else len(line), len(line) - 1):
+        if turns(line[[corner - 1, corner, -1]])[0] <= _HOOK:
+            continue
+        cut = max(arc[corner] - 2 * math.dist(line[corner, :2], line[-1, :2]), arc[corner] / 2)
+        ending = np.stack([interpolate(cut, arc, line), line[-1]])
+        if all(_closest(ending, point)[0] <= limit for point in line[arc > cut]):
+            return np.concat([line[arc < cut], ending])
+    return line
+
+
+def _comes_back(line: np.ndarray) -> bool:
+    """Whether a line ends by going back along its own beginning."""
+    arc = arc_lengths(line)
+    stretch = arc[-1] / 20
+    head = line[: arc.searchsorted(2 * stretch) + 1]
+    earlier, later = interpolate(arc[-1] - stretch * np.array([1, 0.5]), arc, line[:, :2])
+    beside = all(_closest(head, point)[0] < min(_ASIDE_M, stretch / 20) for point in (earlier, later))
+    return beside and math.dist(later, line[0, :2]) < math.dist(earlier, line[0, :2]) - stretch / 4
 
 
 def _without_overlap(line: np.ndarray, length: float, spacing: float) -> np.ndarray | None:
@@ -143,10 +176,34 @@ def _refuse_strays(name: str, line: np.ndarray) -> None:
                 )
 
 
+def _refuse_noise(name: str, line: np.ndarray) -> None:
+    """Raise if short, uneven steps keep turning sharply. A zigzag that was drawn has even ones."""
+    steps, sharp = _steps(line), np.flatnonzero(turns(line) > _SHARP) + 1
+    if len(sharp) < max(6, _NOISY_SHARE * len(line)):
+        return
+    step = np.median(steps)
+    uneven = np.median(abs(steps[2:] - steps[:-2])) > step / 5
+    if uneven and step < min(_NOISY_STEP_M, _extent(line) / 10):
+        raise ValueError(
+            f"{name} has noise about as large as the spacing of its points: it turns back {len(sharp)} times, first "
+            f"at {_named(line[sharp[0]])}. Smooth it, as with a moving average, or keep fewer points"
+        )
+
+
+def _jitter_step(line: np.ndarray) -> float:
+    return min(_JITTER_STEP_M, _extent(line) / 50)
+
+
+def _with_ends_of(given: np.ndarray, calm: np.ndarray) -> np.ndarray:
+    """The mean of noisy points lies inward of an end, so an end that it has moved far from is put back."""
+    first, last = norm(given[[0, -1]] - calm[[0, -1]]) > _jitter_step(given)
+    return np.concat([given[:1][[first]], calm, given[-1:][[last]]])
+
+
 def _without_jitter(line: np.ndarray) -> np.ndarray:
     """Where small steps keep turning sharply, the points that lie together become their mean."""
     sharp = np.flatnonzero(turns(line) > _SHARP) + 1
-    steps, largest = _steps(line), min(_JITTER_STEP_M, _extent(line) / 50)
+    steps, largest = _steps(line), _jitter_step(line)
     sharp = sharp[np.maximum(steps[sharp - 1], steps[sharp]) < 4 * largest]
     pieces, done = [], 0
     for run in np.split(sharp, np.flatnonzero(np.diff(sharp) > 8) + 1):

@@ -156,7 +156,7 @@ def _reviewed(
     """The short cuts after a stride, the progress that it goes on from, and whether it has not driven its claim."""
     xp, on_route = elementwise(claim.share), claim.off_route == 0
     way = xp.maximum(claim.way, PARKED_M)
-    short_cuts, reopened = short_cuts.taken_back(stride, xp.where(on_route, claim.share, 1.0), way)
+    short_cuts, reopened = short_cuts.taken_back(stride, before.frontier, xp.where(on_route, claim.share, 1.0), way)
     frontier, skipped = before.frontier - reopened, before.skipped - reopened
     gained = on_route * xp.maximum(claim.share - frontier, 0.0)
     short_cuts, undriven = short_cuts.after(stride, frontier, gained, frontier - skipped, way, route.least_share)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from routegym import checks
 from routegym.arrays import Array, namespace
 from routegym.reward.config import Limits, RewardConfig
 from routegym.reward.episode import (
@@ -156,9 +157,12 @@ def _each(name: str, value: Any, memory: Memory, kind: type) -> Array:
     try:
         if isinstance(value, dict):
             raise TypeError
-        return xp.broadcast_to(xp.asarray(value, kind), shape)[()]
+        each = xp.broadcast_to(xp.asarray(value, kind), shape)[()]
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be one value or have shape {shape}, not {np.shape(value) or value!r}") from None
+    if xp is np:
+        checks.no_text(name, value)
+    return each
 
 
 def _coordinates(xy: np.ndarray) -> tuple[Array, Array]:

@@ -64,9 +64,11 @@ class ShortCuts(NamedTuple):
     gap_end: Array
     saved: Array  # by wide steps that were paid, across bends
 
-    def taken_back(self, stride: Stride, share: Array, way: Array) -> tuple["ShortCuts", Array]:
+    def taken_back(self, stride: Stride, frontier: Array, share: Array, way: Array) -> tuple["ShortCuts", Array]:
         """If a step to `share` undoes the latest jump, as after a bad position sample, the share that is open again."""
-        back = stride.sudden & (share < self.gap_end) & (share <= self.gap_begin + stride.usual / way)
+        one_step = stride.usual / way
+        soon = frontier <= self.gap_end + one_step
+        back = stride.sudden & soon & (share < self.gap_end) & (share <= self.gap_begin + one_step)
         gap_end = elementwise(share).where(back, self.gap_begin, self.gap_end)
         return ShortCuts(self.gap_begin, gap_end, self.saved), self.gap_end - gap_end
 

@@ -13,7 +13,6 @@ from routegym.reward.tracking import Course, Location
 MAX_SKIPPED_SHARE = 0.1  # a car that left out more of the route than this has not driven it
 _DRIVEN_SHARE = 1 - MAX_SKIPPED_SHARE - 1e-6  # less rounding
 _FREE_SAVING_M = 4.0  # scaled: a fifth of the shortest whole route, so it matters only to a start near the goal
-_ROUNDING_M = 1e-9  # a car that stops exactly `goal_tolerance` short has arrived
 
 
 class Outcome(enum.IntEnum):
@@ -107,7 +106,7 @@ def pay(
     missed = ((before.off_route > 0) | undriven) * (reached - before.frontier)
     skipped = before.skipped + missed
 
-    near_goal = location.arc >= goal - limits.goal_tolerance - _ROUNDING_M
+    near_goal = location.arc >= goal - limits.goal_tolerance
     at_goal = near_goal | (events.arrived & (reached - skipped >= _DRIVEN_SHARE))
     arrived = on_route & at_goal & events.in_goal & (jumped == 0)
     cut_short = skipped > MAX_SKIPPED_SHARE

@@ -117,6 +117,23 @@ def test_on_jax_what_cannot_raise_never_wins():
     assert result.reward.tolist() == [-1, -1, 0]
 
 
+@pytest.mark.parametrize("terminate", [True, False])
+def test_on_jax_a_car_that_starts_off_route_earns_neither_progress_nor_the_goal(terminate):
+    starts = [(0, 4.9), (0, 5.1), (0, 500), (95, 8)]
+    xy = np.concatenate([[starts], along([(0, 0), (100, 0)], 10)[:, None].repeat(4, axis=1)])
+    xy[1:, 2:] = (100, 0)
+    result = scanned(STRAIGHT, xy, RewardConfig(terminate_off_route=terminate))
+    assert result.outcome[-1].tolist() == [Outcome.GOAL] + [Outcome.OFF_ROUTE] * 3
+    np.testing.assert_allclose(result.reward.sum(axis=0), [2, -1, -1, -1], atol=1e-5)
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_an_env_reward_that_has_no_weight_may_be_anything(xp):
+    memory = reward.init(STRAIGHT, np.zeros((3, 2)))
+    result = reward.step(STRAIGHT, memory, [(10, 0)] * 3, env_reward=xp.array([np.nan, np.inf, 3]))[1]
+    np.testing.assert_allclose(result.reward, 0.1, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -127,6 +144,8 @@ def test_on_jax_what_cannot_raise_never_wins():
         (lambda memory: reward.step(STRAIGHT, memory, np.zeros((4, 2))), r"xy must have shape \(3, 2\)"),
         (lambda memory: reward.step(STRAIGHT, memory, np.full((3, 2), np.nan)), "not finite"),
         (lambda memory: reward.step(STRAIGHT, memory, np.zeros((3, 2)), collided=[0, 1]), "collided must be"),
+        (lambda memory: reward.step(STRAIGHT, memory, None, arrived="False"), "arrived must be .* not text"),
+        (lambda memory: reward.step(STRAIGHT, memory, None, off_road=[None, "no", 0]), "off_road must be .* not text"),
         (lambda memory: reward.step(STRAIGHT, memory, np.zeros((3, 2)), config={}), "config must be"),
         (lambda memory: reward.step(STRAIGHT, (memory, None), np.zeros((3, 2))), "memory must come from"),
         (lambda memory: reward.restart(STRAIGHT, memory, [(0, 9)] * 3, [0, 0, 1]), r"xy\[2\]"),

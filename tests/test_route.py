@@ -266,3 +266,69 @@ def test_a_routes_paths_are_its_lanes_and_branches():
     paths = Route.from_points(lanes, off_route=branches).paths
     for on_route, given in ((True, lanes), (False, branches)):
         assert [line[-1, 2] for line in paths.polylines(on_route)] == pytest.approx(list(map(length, given)))
+
+
+@pytest.mark.parametrize("before", [1.1, 2, 3, 4, 6])
+def test_a_start_just_before_the_goal_can_win(before):
+    run = Run(STRAIGHT, along([(100 - before, 0), (100, 0)], 0.2))
+    assert (run.outcome, run.total) == (Outcome.GOAL, pytest.approx(2))
+
+
+def test_one_corner_leaves_a_car_sized_route_its_metre_of_goal_tolerance():
+    corner = [(0, 0), (20, 0), (20, 20)]
+    run = Run(corner, along(corner, 1))
+    assert (run.outcome, len(run.paid)) == (Outcome.GOAL, 39)
+
+
+@pytest.mark.parametrize("width", [None, 8])
+@pytest.mark.parametrize("branch", [0, 300])
+def test_either_branch_of_an_eight_that_begins_at_its_crossing_is_a_lap(width, branch):
+    lap = eight(100)
+    run = Run(lap, along(np.concatenate([lap[branch:], lap[1 : branch + 5]]), 1), source={"width": width})
+    assert (run.outcome, len(run.paid)) == (Outcome.GOAL, pytest.approx(length(lap), abs=2))
+
+
+@pytest.mark.parametrize("width", [None, 8])
+@pytest.mark.parametrize("end", [[(100, 1.5)], [(100, -3)], [(101, 3)], [(99, 2)], [(100.5, 1), (100, 2)]])
+def test_a_last_point_just_aside_is_reached_by_driving_past_it_or_to_it(width, end):
+    points = [*along(STRAIGHT, 5), *end]
+    past, to = (Run(points, along(line, 0.5), source={"width": width}) for line in (STRAIGHT * 1.2, points))
+    assert past.outcome == to.outcome == Outcome.GOAL
+    assert len(past.paid) * 0.5 == pytest.approx(end[-1][0], abs=1.5)
+
+
+def test_a_last_leg_that_is_longer_than_the_limit_has_to_be_driven():
+    assert Run([*STRAIGHT, (100, 6)], along(STRAIGHT * 1.2, 0.5)).outcome == Outcome.OFF_ROUTE
+
+
+def noisy_bend(spacing, noise, seed):
+    line = along(circle(200, 0.25), spacing)
+    return line + np.random.default_rng(seed).normal(0, noise, line.shape)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_as_large_as_the_spacing_is_cleaned_or_named(seed):
+    for spacing, noise in ((0.2, 1), (0.5, 0.5), (3, 1)):
+        assert Run(noisy_bend(spacing, noise, seed), along(circle(200, 0.26), 2)).outcome == Outcome.GOAL
+    for spacing, noise in ((1, 2), (3, 2)):
+        with pytest.raises(ValueError, match="noise about as large as the spacing"):
+            Route.from_points(noisy_bend(spacing, noise, seed))
+
+
+@pytest.mark.parametrize(("size", "outcome"), [(1, Outcome.GOAL), (3, Outcome.GOAL), (9, Outcome.OFF_ROUTE)])
+def test_a_zigzag_may_be_driven_straight_only_if_it_is_finer_than_the_limit(size, outcome):
+    zigzag = size * np.array([(i, i % 2) for i in range(41)], float)
+    assert Run(zigzag, along(zigzag, 0.5)).outcome == Outcome.GOAL
+    assert (
+        Run(zigzag, along([*zigzag[:1], (size / 2, size / 2), (39.5 * size, size / 2), zigzag[-1]], 0.5)).outcome
+        == outcome
+    )
+
+
+@pytest.mark.parametrize("start", [0, 5, 20])
+@pytest.mark.parametrize("far_end", [[(100, 0)], [(100, 0), (130, 20), (130, -20), (100, 0)]], ids=["line", "loop"])
+def test_a_route_that_comes_back_along_its_beginning_ends_at_its_last_point(start, far_end):
+    points = [(0, 0), *far_end, (0, 0)]
+    run = Run(points, along([(start, 0), *points[1:]], 1))
+    assert (run.outcome, len(run.paid)) == (Outcome.GOAL, np.ceil(length(points) - start - 1))
+    assert (Route.from_points(points).closed, Route.from_points(points, laps=2).closed) == (False, True)

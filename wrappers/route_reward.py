@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat, Unpack
 import gymnasium as gym
 import numpy as np
 
-from routegym import reward
+from routegym import checks, reward
 from routegym.reward import RewardConfig, RewardSettings, endings, reward_info
 from routegym.reward.single import SingleRoute
 from routegym.state import SimulatorState
@@ -137,4 +137,5 @@ def _one_flag(name: str, value: Any) -> bool:
         return bool(value)
     if isinstance(value, dict) or np.size(value) != 1:
         raise ValueError(f"{name} is {value!r}, not one flag; {SEVERAL_AGENTS}")
+    checks.no_text(name, value)
     return bool(np.asarray(value).item())

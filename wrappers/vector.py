@@ -15,7 +15,7 @@ from routegym.trees import leaves, mapped, put_padded
 from routegym.wrappers import sources
 from routegym.wrappers.infos import overlay, with_masks, with_reward_info
 from routegym.wrappers.route_reward import RESET_TRIES
-from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reading, VectorReader
+from routegym.wrappers.sources.reading import NO_POSITION_AT_RESET, SEVERAL_AGENTS, Reading, VectorReader
 
 _WRAP_EACH = "or wrap each sub-env in RouteReward"
 
@@ -108,10 +108,10 @@ class VectorRouteReward(gym.vector.VectorWrapper):
     def _reset_inner(self, mask: np.ndarray, seed: Any, options: dict[str, Any], before: Reading | None = None) -> Any:
         """Reset the sub-envs in `mask`, and check that the others stay where they were `before`."""
         if not mask.all():
-            before = before or self._reader.read_all(self.env, {})
+            before = before or self._reader.read_all(self.env, None)
         arguments: dict[str, Any] = {"options": dict(options)} if options else {}
         result = self.env.reset(seed=seed, **arguments)
-        if before and not np.array_equal(before.xy[~mask], self._reader.read_all(self.env, {}).xy[~mask], True):
+        if before and not np.array_equal(before.xy[~mask], self._reader.read_all(self.env, None).xy[~mask], True):
             raise ValueError(
                 f"{type(self.env.unwrapped).__name__} ignores options['reset_mask'], so single sub-envs cannot "
                 f"be reset: use SyncVectorEnv or AsyncVectorEnv, {_WRAP_EACH}"
@@ -154,13 +154,14 @@ class VectorRouteReward(gym.vector.VectorWrapper):
 
     def _restart(self, mask: np.ndarray) -> dict[int, str]:
         """Start the reward of some sub-envs, or else return why some cannot start."""
-        now = self._reader.read_all(self.env, {})
-        xy = np.where(np.asarray(now.valid)[..., None], now.xy, np.nan)
+        now = self._reader.read_all(self.env, None)
+        if (missing := mask & ~np.asarray(now.valid, bool)).any():
+            return dict.fromkeys(np.flatnonzero(missing).tolist(), NO_POSITION_AT_RESET)
         try:
             if self._memory is None:
-                self._memory = reward.init(self._route, xy, self.reward_config)
+                self._memory = reward.init(self._route, now.xy, self.reward_config)
             else:
-                self._memory = reward.restart(self._route, self._memory, xy, mask, self.reward_config)
+                self._memory = reward.restart(self._route, self._memory, now.xy, mask, self.reward_config)
         except UnusableStart as error:
             return {i: why for (i,), why in error.reasons.items()}
         return {}

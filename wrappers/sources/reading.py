@@ -15,6 +15,7 @@ Source = Callable[[Any], Any]
 """`source(env)` gives the env's state. A `reset(env)` method, if there is one, is called after each reset."""
 
 SEVERAL_AGENTS = "the wrappers serve one agent in each env: for several agents, call routegym.reward.init and step"
+NO_POSITION_AT_RESET = "the car has no position at reset: the source gave None, or one that is not valid"
 _CACHED_ROUTES = 256
 
 
@@ -53,7 +54,8 @@ class VectorReader(Protocol):
     def routes(self, envs: Any, indices: list[int], max_distance: float | None) -> list[Route | ValueError]:
         """The route of each of these sub-envs, which have just been reset, or why it has none."""
 
-    def read_all(self, envs: Any, info: dict[str, Any]) -> Reading: ...
+    def read_all(self, envs: Any, info: dict[str, Any] | None) -> Reading:
+        """`info` is that of a step, or `None` between steps."""
 
 
 class StateReader:
@@ -87,7 +89,7 @@ class StateReader:
             states = [batch.map_fields(lambda array, _, i=i: array[i]) for i in indices]  # type: ignore[misc]
         return [attempt(self._route, state, max_distance) for state in states]
 
-    def read_all(self, envs: Any, info: dict[str, Any]) -> Reading:
+    def read_all(self, envs: Any, info: dict[str, Any] | None) -> Reading:
         state = self.source.poses(envs) if hasattr(self.source, "poses") else self._state(envs)
         if state.xy.shape != (envs.num_envs, 2):
             raise ValueError(f"the source must give positions of shape {envs.num_envs, 2}, not {state.xy.shape}")

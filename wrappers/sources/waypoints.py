@@ -10,12 +10,14 @@ from routegym.lanes import polylines
 from routegym.route import Route
 from routegym.state import SimulatorState
 from routegym.trees import mapped
-from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reading, attempt, digest
+from routegym.wrappers.sources.keys import InfoKeys
+from routegym.wrappers.sources.reading import NO_POSITION_AT_RESET, SEVERAL_AGENTS, Reading, attempt, digest
 
 Getter = Callable[[Any], Any]
 Flag = Getter | str | None
 
 _NO_POSITION = np.full(2, np.nan)
+_SUCCESS = "is_success"
 
 
 class Waypoints:
@@ -48,13 +50,14 @@ class Waypoints:
         *,
         width: Any = None,
         laps: int | None = None,
-        arrived: Flag = "is_success",
+        arrived: Flag = _SUCCESS,
     ):
         if not callable(position):
             raise TypeError(f"position must be a function of the env, not {position!r}")
         if not (heading is None or callable(heading)):
             raise TypeError(f"heading must be a function of the env, not {heading!r}")
-        for name, flag in {"collided": collided, "off_road": off_road, "arrived": arrived}.items():
+        flags = {"collided": collided, "off_road": off_road, "arrived": arrived}
+        for name, flag in flags.items():
             if not (callable(flag) or isinstance(flag, str | None)):
                 raise TypeError(f"{name} must be a function of the env or a key of info, not {flag!r}")
         self.route, self.width = route, width
@@ -62,6 +65,7 @@ class Waypoints:
         self.off_route = off_route if callable(off_route) else list(polylines("off_route", off_route).values())
         self.position, self.heading = position, heading
         self.collided, self.off_road, self.arrived = collided, off_road, arrived
+        self._keys = InfoKeys({name: key for name, key in flags.items() if isinstance(key, str) and key != _SUCCESS})
         self._built: dict[int, tuple[bytes, Route]] = {}  # each env's last route, which it often has again
         self._episode: tuple[Route, SimulatorState] | None = None
         self.fixed_route: Route | None = None
@@ -80,14 +84,17 @@ class Waypoints:
     def __call__(self, env: Any) -> SimulatorState:
         if self._episode is None:
             self.reset(env)
-        self.read(env, {})
+        self.read(env, None)
         return self.state
 
     def start(self, env: Any, max_distance: float | None) -> tuple[Route, SimulatorState]:
         route = self.fixed_route or self._build("route", _given(self.route, env), _given(self.off_route, env))
         if route.shape:
             raise ValueError(f"route must be one Route, not a batch of shape {route.shape}")
-        xy = self.read(env, {}).xy
+        first = self.read(env, None)
+        if not first.valid:
+            raise ValueError(NO_POSITION_AT_RESET)
+        xy = first.xy
         if not np.isfinite(xy).all():
             raise ValueError(f"the car's position is not finite at reset: {xy.tolist()}")
         paths = self._episode[1].sdc_paths if self._episode and self._episode[0] is route else route.paths
@@ -95,7 +102,9 @@ class Waypoints:
         self._episode = route, SimulatorState.from_positions(xy, [xy, goal], paths)
         return route, self.state
 
-    def read(self, env: Any, info: dict[str, Any]) -> Reading:
+    def read(self, env: Any, info: dict[str, Any] | None) -> Reading:
+        if self._keys.unseen and info is not None:
+            self._keys.check(info)
         position = self.position(env)
         valid = position is not None
         self._reading = Reading(
@@ -121,7 +130,9 @@ class Waypoints:
         names = [f"route(envs)[{i}], the route of env {i}," for i in indices]
         return [attempt(self._build, *given) for given in zip(names, routes, wrong, indices, strict=True)]
 
-    def read_all(self, envs: Any, info: dict[str, Any]) -> Reading:
+    def read_all(self, envs: Any, info: dict[str, Any] | None) -> Reading:
+        if self._keys.unseen and info is not None:
+            self._keys.check(info)
         positions, valid = self.position(envs), np.ones(envs.num_envs, bool)
         if isinstance(positions, list | tuple) and any(position is None for position in positions):
             valid = np.array([position is not None for position in positions])
@@ -164,10 +175,12 @@ def _each(name: str, value: Any, envs: Any, indices: list[int]) -> list[Any]:
     return [values[i] for i in indices]
 
 
-def _flag(flag: Flag, env: Any, info: dict[str, Any]) -> Any:
+def _flag(flag: Flag, env: Any, info: dict[str, Any] | None) -> Any:
     if flag is None:
         return False
-    return info.get(flag, False) if isinstance(flag, str) else flag(env)
+    if isinstance(flag, str):
+        return info is not None and info.get(flag, False)
+    return flag(env)
 
 
 def _positions(value: Any, shape: tuple[int, ...]) -> np.ndarray:
