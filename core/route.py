@@ -15,7 +15,7 @@ from routegym.scale import scale_of
 from routegym.span import PARKED_M, route_span
 from routegym.state import Paths, SimulatorState, origin_near
 from routegym.table import ARC, Lines, Table, X, Y
-from routegym.tidy import nearly_closed
+from routegym.tidy import nearly_closed, unhooked
 from routegym.trees import mapped, put_padded
 
 _NOWHERE = np.array([[1e9, 1e9, 0.0]])  # stands in for the off-route paths of a route that has none
@@ -50,7 +50,7 @@ class Route(NamedTuple):
     origin: Array  # (..., 2), in map coordinates; everything else is relative to it
     scale: Array  # (...): what the default distances are multiplied by; 1 unless the route is small or tight
     half_width: Array  # (...): the farthest that an edge is from its lane's centre, or 0 without widths
-    least_share: Array  # (...): of the way that it is paid for, what a car must have driven under the default limit
+    least_share: Array  # (...): of the way that it is paid for, what a car must have driven
     lanes: Lanes
     table: Table
     on_route: Lines  # one for each lane. A circuit's has two laps, so that any stretch lies in one piece.
@@ -79,8 +79,10 @@ class Route(NamedTuple):
         origin, (scale, real_share) = origin_near(lines[0][0, :2]), scale_of(lines[0], closed)
         for line in lines + wrong:
             line[:, :2] -= origin
-        start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
         gapped = not closed and len(lines) == 1 and nearly_closed(lines[0])
+        if not closed:
+            lines = [lanes.measured(unhooked(line, MAX_DISTANCE_M * scale)) for line in lines]
+        start, goal = np.zeros(len(lines)), np.array([line[-1, ARC] for line in lines])
         if gapped:
             lines = [lanes.measured(np.concat([lines[0], lines[0][:1]]))]
         lap = np.array([line[-1, ARC] for line in lines]) * (closed or gapped)
@@ -89,8 +91,6 @@ class Route(NamedTuple):
             spans = route_span([line[:, : ARC + 1] for line in lines], lines[0][[0, -1], :2], MAX_DISTANCE_M * scale)
             start[1:], goal[1:] = spans[0][1:], spans[1][1:]
         route = cls._of(origin, scale, lines, wrong, start, goal * (laps or 1), lap)
-        if route.half_width:  # between edges, any line is fair
-            return route
         # Within the default limit, only cutting sharp corners or leaping across bends saves this much. A line that is
         # over a tenth noise is longer than any honest drive.
         return route._replace(least_share=np.float64(_LEAST_SHARE * min(real_share / 0.9, 1)))
