@@ -19,6 +19,7 @@ class Car(NamedTuple):
 
     pose: Pose
     body: Body
+    speed: jax.Array  # at which it has moved, whatever a user's dynamics put in the pose; negative in reverse
     action: jax.Array
     timestep: jax.Array
     moved: jax.Array  # false at a reset and after an ending, where the step only looks
@@ -48,7 +49,13 @@ def move_car(parts: Parts, world: Lookup, state: EnvState, action: jax.Array, mo
 
     pose = in_32_bits(select(moves, pose, state.pose))
     body = world.body(pose, state.z)
-    return Car(pose._replace(x=body.x, y=body.y), body, action, state.timestep + moves, moves, out_of_control)
+    speed = pose.speed if parts.dynamics is bicycle else _speed_from(state.pose, body)
+    return Car(pose._replace(x=body.x, y=body.y), body, speed, action, state.timestep + moves, moves, out_of_control)
+
+
+def _speed_from(before: Pose, body: Body) -> jax.Array:
+    ahead, left = body.sees(before.x, before.y)
+    return jnp.where(ahead > 0, -1, 1) * jnp.hypot(ahead, left) / STEP_S
 
 
 def _action_between(before: Pose, after: Pose) -> jax.Array:

@@ -15,6 +15,7 @@ from routegym.geometry import project, to_frame
 from routegym.scenarios.scenario import STEP_S
 
 _STANDING_M_S = 0.2  # logs of standing cars show up to this
+_CREEPING_M_S = 0.01
 _SAME_WAY_COS = 0.85  # 32 degrees, by which a car and its follower differ in the tightest bend
 _GRAZE_M = 0.5  # boxes that overlap by less than this do not meet squarely
 _BRAKING_M_S2 = 1.0
@@ -112,7 +113,8 @@ def _judge_one(lookup: Lookup, now: _Step, index: Array) -> tuple[Array, Array]:
     pushes_through = follower & gains & (now.speed > now.speed_before - _BRAKING_M_S2 * STEP_S)
     follower |= new & from_behind & ~appeared
     while_it_stands = new & standing & ~(appeared | from_behind)
-    blamed = pushes_through | (new & ~(appeared | rear_ended | standing))
+    backs_into = (new | follower) & ~appeared & (now.speed < -_CREEPING_M_S) & (other.x < 0)
+    blamed = pushes_through | backs_into | (new & ~(appeared | rear_ended | standing))
     return blamed, jnp.where(while_it_stands, -1, user + _FOLLOWER * follower)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from routegym.envs.dynamics import action_for, pure_pursuit
-from routegym.envs.observations import View
+from routegym.envs.observations import OBSERVATION_SIZE, View
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.wrappers.observation import LOOKAHEAD_M
 
@@ -21,7 +21,10 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
 
     With `speed`, the driver holds that speed instead, whatever is ahead.
     """
-    view = View.of(np.asarray(observation))
+    observation = np.asarray(observation)
+    if observation.shape[-1:] != (OBSERVATION_SIZE,):
+        raise ValueError(f"follow needs the default observation, of {OBSERVATION_SIZE} floats, not one of your own")
+    view = View.of(observation)
     if speed is None:
         acceleration = _safe(view, np.clip(2 * (_bend_speed(view) - view.speed), -6, _OPTIONS_M_S2[0]))
     else:

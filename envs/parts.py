@@ -25,6 +25,7 @@ Dynamics: TypeAlias = Callable[[Pose, jax.Array], Pose]
 Driver: TypeAlias = Literal["agent", "expert", "log"]
 
 _TRIAL_ENVS = 7
+_LONGEST_STEP_M = 4.5  # of a user's dynamics: a car's length, so that it cannot jump over anyone
 
 
 class Entry(NamedTuple):
@@ -86,8 +87,9 @@ class Parts:
     @property
     def max_step(self) -> float:
         """The farthest that the car may move in a step."""
-        is_bicycle = self.dynamics is bicycle and self.driver != "log"
-        return STEP_S * (MAX_SPEED_M_S if is_bicycle else MAX_LOG_SPEED_M_S)
+        if self.driver == "log":
+            return STEP_S * MAX_LOG_SPEED_M_S
+        return STEP_S * MAX_SPEED_M_S if self.dynamics is bicycle else _LONGEST_STEP_M
 
     def observed(self, context: StepContext) -> Any:
         observation = self.observe(context)

@@ -35,7 +35,7 @@ def sense(world: Lookup, state: EnvState, car: Car, traffic: Traffic, users: int
     off_road, z = world.ground(car.body)
     body = car.body._replace(z=z)
     near = neighbours(world, traffic, body, max(users, NEIGHBOURS))
-    speeds = state.pose.speed, car.pose.speed
+    speeds = state.pose.speed, car.speed
     contacts = judge(world, traffic, body, near.first(NEIGHBOURS), state.touching, state.trail, speeds, car.timestep)
     enters_goal = world.in_goal((state.pose.x, state.pose.y), (body.x, body.y), car.moved)
     return Senses(
@@ -78,9 +78,13 @@ class Sight(NamedTuple):
         layout = self.world.layout
 
         def squared_distances(body: Body, fields: Any) -> jax.Array:
-            x, y, dx, dy, *z = fields
+            x, y, dx, dy, *level = fields
             _, squared = project(body.x - x, body.y - y, dx, dy)
-            return jnp.where(body.on_a_level_with(z[0], squared), squared, jnp.inf) if layout.heights else squared
+            if not layout.heights:
+                return squared
+            z, stacked = level
+            # Where two roads cross, a slope could explain the height of either, and the wrong one would be a wall.
+            return jnp.where(body.on_a_level_with(z, jnp.where(stacked > 0, 0, squared)), squared, jnp.inf)
 
         records, body = self.world.road_edges(self.senses.body), self.senses.body.across()
         usual, most = EDGES_AT_ONCE, MAX_EDGES_IN_RANGE

@@ -24,6 +24,7 @@ _LEADER_SHARE = 0.95  # on a long route, a driver who ignores traffic seldom arr
 _TURN_M = 15.0  # a route that gets this far to one side of where it sets off towards cannot be coasted
 _STREAM_M = 90.0  # that other cars drive before they come near the route, and after
 _NEAR_M = 5.0
+_SAME_PLACE_M = 2.0
 _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
 _SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
 _SMALL_MAP_NODES = 8000
@@ -50,7 +51,7 @@ class Drives:
             made = self._driven(rng, *route, name=f"drive-{seed}-{index}")
             if made is not None and ROUTE_M[0] <= arc_lengths(made.log)[-1] <= ROUTE_M[1]:
                 return made
-        raise Unusable(f"the map has no route of {ROUTE_M[0]:.0f} m or more that a car can drive")
+        raise Unusable(f"no route of {ROUTE_M[0]:.0f} m or more that a car can drive was found in {_ATTEMPTS} tries")
 
     def _route(self, rng: np.random.Generator, patience_used: float) -> tuple[np.ndarray, np.ndarray] | None:
         """A smooth line to drive, and the nodes that it passes; or `None`, if this one will not do."""
@@ -64,10 +65,12 @@ class Drives:
             return None
         if at_a_junction and not self.walks.forks[nodes[12:-18]].any():
             return None
-        line = walks.smoothed(line)
-        if not walks.drivable(line) or (at_a_junction and patience_used < 0.1 and not _turns(line)):
+        smooth = walks.drivable_line(line)
+        if smooth is None or (patience_used < 0.75 and _meets_itself(smooth)):
             return None
-        return line, nodes
+        if at_a_junction and patience_used < 0.1 and not _turns(smooth):
+            return None
+        return smooth, nodes
 
     def _driven(self, rng: np.random.Generator, line: np.ndarray, nodes: np.ndarray, name: str) -> Scenario | None:
         origin = self.map.scene.origin
@@ -117,6 +120,12 @@ def _turns(line: np.ndarray) -> bool:
     driven = line[int(_UNDRIVEN_M[0] / 2) : -int(_UNDRIVEN_M[0])]
     _, left = to_frame(*(driven - driven[0]).T, *directions(driven[:2])[0])
     return bool(abs(left).max() > _TURN_M)
+
+
+def _meets_itself(line: np.ndarray) -> bool:
+    """Whether a line comes back to where it has been. The metrics could not tell the two visits apart."""
+    pairs = cKDTree(line).query_pairs(_SAME_PLACE_M, output_type="ndarray")
+    return bool((pairs[:, 1] - pairs[:, 0] > _SAMPLE_M).any())
 
 
 class _Near:

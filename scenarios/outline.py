@@ -19,6 +19,7 @@ class Outline(NamedTuple):
 
     ends: np.ndarray  # (pieces, 4): x and y at both ends
     z: np.ndarray  # (pieces,), if the scene has heights
+    stacked: np.ndarray | None = None  # (pieces,): whether each lies over or under a road on another level
 
 
 _outlines: weakref.WeakKeyDictionary[Scene, Outline] = weakref.WeakKeyDictionary()
@@ -30,7 +31,7 @@ def outline(scene: Scene) -> Outline:
         return Outline(scene.kerbs, scene.kerb_z)
     if scene not in _outlines:
         found = _by_level(scene) if len(scene.road_z) else Outline(_pieces(_united(scene.road).boundary), np.empty(0))
-        _outlines[scene] = Outline(found.ends.astype(np.float32), found.z.astype(np.float32))
+        _outlines[scene] = found._replace(ends=found.ends.astype(np.float32), z=found.z.astype(np.float32))
     return _outlines[scene]
 
 
@@ -67,4 +68,13 @@ def _by_level(scene: Scene) -> Outline:
         closest = centres.nearest(shapely.points((edges[:, :2] + edges[:, 2:]) / 2))
         found.append(edges[own[level][closest]])
         heights.append(np.full(len(found[-1]), floor + 0.5))
-    return Outline(np.concat(found), np.concat(heights))
+    ends, edge_z = np.concat(found), np.concat(heights)
+    return Outline(ends, edge_z, _stacked(ends, edge_z, road, z))
+
+
+def _stacked(ends: np.ndarray, edge_z: np.ndarray, road: np.ndarray, road_z: np.ndarray) -> np.ndarray:
+    import shapely
+
+    surfaces = shapely.STRtree(shapely.convex_hull(shapely.linestrings(piece_outlines(road, corners=9))))
+    edge, piece = surfaces.query(shapely.linestrings(ends.reshape(-1, 2, 2)), "intersects")
+    return np.isin(np.arange(len(ends)), edge[abs(edge_z[edge] - road_z[piece]) >= LEVEL_M])

@@ -7,7 +7,8 @@ from routegym.geometry import arc_lengths, directions, interpolate, norm, smooth
 from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
 
 _MAX_CURVATURE = 0.19  # per metre; the car's is 0.22, and it needs some to spare
-_SMOOTHING_M = 1.5
+_HOPELESS_CURVATURE = 0.3  # no cutting of the corner brings this within the car's
+_SMOOTHING_M = (1.5, 3.0)  # the second cuts a tight corner by up to 0.8 m, as drivers do
 _LANE_CHANGE_NODES = 22
 _LANE_CHANGE_CHANCE = 0.012  # at each node that has a lane beside it
 
@@ -82,22 +83,23 @@ class Walks:
         return np.concat([eased, other[len(along) :]])
 
 
-def smoothed(line: np.ndarray) -> np.ndarray:
-    """A line with its points a metre apart and its kinks rounded off."""
+def drivable_line(line: np.ndarray) -> np.ndarray | None:
+    """A line with its points a metre apart, rounded off until the car can turn as tightly; or `None`."""
     arc = arc_lengths(line)
-    margin = int(4 * _SMOOTHING_M)
     even = interpolate(np.linspace(0, arc[-1], int(arc[-1]) + 2), arc, line)
-    padded = np.pad(even, ((margin, margin), (0, 0)), "reflect", reflect_type="odd")
-    return gaussian_filter1d(padded, _SMOOTHING_M, axis=0)[margin:-margin]
-
-
-def drivable(line: np.ndarray) -> bool:
-    """Whether the car can turn as tightly as a smooth line does."""
-    curvature = norm(np.diff(directions(line), axis=0)) / np.maximum(norm(np.diff(line, axis=0)), 1e-6)
-    return bool(curvature.max() <= _MAX_CURVATURE)
+    for smoothing in _SMOOTHING_M:
+        margin = int(4 * smoothing)
+        padded = np.pad(even, ((margin, margin), (0, 0)), "reflect", reflect_type="odd")
+        smooth = gaussian_filter1d(padded, smoothing, axis=0)[margin:-margin]
+        curvature = norm(np.diff(directions(smooth), axis=0)) / np.maximum(norm(np.diff(smooth, axis=0)), 1e-6)
+        if curvature.max() <= _MAX_CURVATURE:
+            return smooth
+    return None
 
 
 def _too_tight(graph: LaneGraph) -> np.ndarray:
-    """The lanes that turn right round in less room than a car needs."""
+    """The lanes that turn right round, or part of the way round, in less room than a car needs."""
     turn = norm(graph.direction[graph.last] - graph.direction[graph.first])
-    return np.flatnonzero((turn > 1.6) & (norm(graph.xy[graph.last] - graph.xy[graph.first]) < 1.6 / _MAX_CURVATURE))
+    chord = norm(graph.xy[graph.last] - graph.xy[graph.first])
+    u_turn = (turn > 1.6) & (chord < 1.6 / _MAX_CURVATURE)
+    return np.flatnonzero(u_turn | ((turn > 0.7) & (turn > _HOPELESS_CURVATURE * chord)))

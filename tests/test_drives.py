@@ -16,7 +16,7 @@ from routegym.scenarios import drives as module
 from routegym.scenarios.layouts import Layout
 
 
-def town(blocks=3, size=90):
+def town(blocks=3, size=90, junction=14):
     """A grid of streets with two lanes each way, and every turn at each junction."""
     road, ends, starts = Layout(3.5), {}, {}
     corners = [np.array([x, y]) * size for x in range(blocks + 1) for y in range(blocks + 1)]
@@ -26,7 +26,7 @@ def town(blocks=3, size=90):
                 ahead = (end - start) / size
                 for i in (0, 1):
                     right = (1.75 + 3.5 * i) * np.array([ahead[1], -ahead[0]])
-                    number = road.lane(np.array([start + 14 * ahead, end - 14 * ahead]) + right)
+                    number = road.lane(np.array([start + junction * ahead, end - junction * ahead]) + right)
                     starts.setdefault((a, i), []).append((b, number))
                     ends.setdefault((b, i), []).append((a, number))
     for junction, arriving in ends.items():
@@ -73,6 +73,13 @@ def test_drives_are_long_turn_change_lanes_and_keep_to_the_limit(grid, drives):
     assert off_centre.max() < 1.9
 
 
+def test_drives_take_right_turns_as_tight_as_sumos_and_never_cross_themselves():
+    drives = generate(20, map=town(blocks=4, size=45, junction=7.2))
+    assert sum((s.log[20:, 2] - s.log[:-20, 2]).min() < -1 for s in drives) >= 8
+    assert all(shapely.LineString(s.log[:, :2]).simplify(0.05).is_simple for s in drives)
+    assert routegym.evaluate("expert", drives).success_rate == 1
+
+
 def test_a_drive_depends_on_the_seed_and_its_index_alone_however_much_of_the_map_is_searched(grid, drives, monkeypatch):
     monkeypatch.setattr(module, "_SMALL_MAP_NODES", 0 if len(grid.graph.xy) < module._SMALL_MAP_NODES else 10**9)
     for first, again, other in zip(drives, generate(12, 2, grid), generate(12, 3, grid), strict=False):
@@ -87,7 +94,7 @@ def test_a_split_keeps_a_maps_drives_together(drives, generated):
 
 
 def test_a_map_with_no_room_is_named():
-    with pytest.raises(ValueError, match="yard: the map has no route of 150 m"):
+    with pytest.raises(ValueError, match="yard: no route of 150 m"):
         generate(1, map=Map(Recording("yard", lanes=[Lane(np.array([(0.0, 0), (100, 0)]))])))
 
 

@@ -70,6 +70,11 @@ def test_traffic_keeps_to_its_side(town, rule, y):
     assert sorted(map(ends, lanes)) == [[[0, y], [100, y]], [[100, -y], [0, -y]]]
 
 
+def test_lanes_whose_ids_contradict_their_side_are_refused(town):
+    with pytest.raises(ValueError, match=r"Town\.xodr.*<left>.*lefthand-left"):
+        town(xodr_road(lanes=xodr_section(xodr_lane(-1)).replace("right>", "left>")))
+
+
 def test_lane_types_are_route_reserved_road_or_none(town):
     buses = '<access sOffset="0" rule="allow" restriction="bus"/>'
     lanes = [xodr_lane(-1, "median"), xodr_lane(-2, "onRamp"), xodr_lane(-3, inner=buses), xodr_lane(-4, "parking")]

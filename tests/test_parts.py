@@ -136,13 +136,27 @@ def test_the_sb3_env_honours_all_three(northwards):
     check_step(info["terminal_observation"], reward[0], info["reward_terms"])
 
 
-@pytest.mark.parametrize("distance", [10.5, np.nan])
+@pytest.mark.parametrize("distance", [4.6, np.nan])
 def test_dynamics_cannot_teleport_to_the_goal(northwards, distance):
     def leap(pose, action):
         return pose._replace(y=pose.y + distance)
 
     (episode,) = routegym.evaluate("random", northwards, dynamics=leap).episodes
     assert (episode.outcome, episode.steps, episode.reward) == (Outcome.OFF_ROAD, 1, -1)
+
+
+@pytest.mark.parametrize(("turned", "speed"), [(np.pi, -5.0), (np.pi, 5.0), (0.0, 0.0)])
+def test_dynamics_cannot_pass_through_a_parked_car_by_reversing_or_by_the_speed_that_they_give(turned, speed):
+    def slide(pose, action):
+        return Pose(pose.x + 0.5, pose.y, 0 * pose.yaw + turned, 0 * pose.speed + speed)
+
+    tracks = [
+        Track("sdc", TIMES, along([(0, 0), (100, 0)], 1)),
+        Track("parked", TIMES[:51], np.tile([24.75, 0], (51, 1)), yaw=np.full(51, turned), size=(4.5, 1.9)),
+    ]
+    street = build(Recording("street", lanes=[Lane([(-50, 0), (150, 0)])], tracks=tracks, tasks=[0]))
+    (episode,) = routegym.evaluate("random", street, dynamics=slide).episodes
+    assert (episode.outcome, episode.steps) == (Outcome.COLLISION, 41)  # the bumpers start 20.25 m apart
 
 
 def test_a_function_may_sort_scatter_and_multiply_matrices(northwards):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import shapely
 from helpers import along, box, circle
 
@@ -118,8 +119,9 @@ def test_in_a_crowd_on_a_ring_they_are_those_of_a_search_of_everything():
         assert np.quantile(abs(40 * seen["lidar"] - cast(pose, [*rims, *others])), 0.85) < 0.5
 
 
-def test_a_bridge_neither_opens_the_road_below_nor_blocks_it():
-    lanes = [Lane([(-100, 0, 0), (100, 0, 0)]), Lane([(10, -100, 8), (10, 100, 8)])]
+@pytest.mark.parametrize(("x", "z"), [(10, 8), (38, 5), (38, -5)])
+def test_a_bridge_neither_opens_the_road_below_nor_blocks_it(x, z):
+    lanes = [Lane([(-100, 0, 0), (100, 0, 0)]), Lane([(x, -100, z), (x, 100, z)])]
     drive = Track("sdc", np.arange(21) / 10, along([(0, 0), (20, 0)], 1))
     for seen, *_ in sensed(build(Recording("bridge", lanes=lanes, tracks=[drive])), 8):
         sideways = abs(np.sin(np.arange(32) * np.pi / 16))

@@ -167,14 +167,16 @@ def _branches(scenarios: Sequence[Scenario], layout: Layout) -> _Hashed:
     return _Hashed.of(np.column_stack([a, b - a]), grid)
 
 
-def _lines(outlines: list[Outline], radius: float, cell: float, layout: Layout) -> _Hashed:
-    """Each scene's kerbs or road edges."""
+def _lines(outlines: list[Outline], radius: float, cell: float, layout: Layout, stacked: bool = False) -> _Hashed:
+    """Each scene's kerbs or road edges. With `stacked`, that field of theirs follows any height."""
     ends = [own.ends for own in outlines]
     a, b = np.split(np.concat(ends), 2, axis=1)
     grid = build_grid(np.array([len(own) for own in ends]), a, b, np.full(len(a), radius), cell)
     if np.diff(grid.starts).max() > MAX_EDGES_IN_RANGE:
         raise ValueError(f"a map is over the limit of {MAX_EDGES_IN_RANGE:,} pieces of road edge in sight of one place")
     z = [_heights([own.z for own in outlines], ends)] if layout.heights else []
+    if stacked and layout.heights:
+        z.append(np.concat([np.zeros(len(own.ends)) if own.stacked is None else own.stacked for own in outlines]))
     return _Hashed.of(np.column_stack([a, b - a, *z]), grid)
 
 
@@ -211,7 +213,8 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     traffic, step_starts, first_step = _traffic(scenes, layout)
     road, branches = _road(scenes, layout), _branches(scenarios, layout)
     kerbs = _lines([Outline(s.kerbs, s.kerb_z) for s in scenes], MAX_FLANK_M, CELL_M, layout)
-    edges = _lines([outline(s) if layout.edges else _NO_OUTLINE for s in scenes], EDGE_RANGE_M, EDGE_CELL_M, layout)
+    outlines = [outline(s) if layout.edges else _NO_OUTLINE for s in scenes]
+    edges = _lines(outlines, EDGE_RANGE_M, EDGE_CELL_M, layout, stacked=True)
     goals, goal_starts = _goal_regions(scenarios)
 
     path = padded_runs(np.array([len(s.on_route) for s in scenarios]), layout.paths)

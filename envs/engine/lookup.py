@@ -158,8 +158,8 @@ class Lookup(NamedTuple):
         return Records(self.bank.traffic, fields, Runs.listed(self.bank.starts, step, fields))
 
     def road_edges(self, body: Body) -> Records:
-        """The x, y, dx, dy and any height of some pieces of road edge, which include all those in range."""
-        fields = 5 if self.layout.heights else 4
+        """The x, y, dx, dy and any z and `stacked` of some pieces of road edge, which include all those in range."""
+        fields = 6 if self.layout.heights else 4
         bucket = bucket_of(body.x, body.y, EDGE_CELL_M, self.places.edge_bucket, self.places.edge_mask)
         return Records(self.bank.segments, fields, Runs.listed(self.bank.starts, bucket, fields))
 

@@ -12,6 +12,7 @@ from routegym.scenarios.formats.markup import attribute
 from routegym.scenarios.formats.opendrive_geometry import Cubics, ReferenceLine
 from routegym.scenarios.formats.opendrive_signals import Limits
 from routegym.scenarios.lanes import Lane
+from routegym.scenarios.scenario import Unusable
 
 _STEP_M = 0.5  # along the reference line; a lane of 3 m radius is then right to a centimetre
 _INSIDE_M = 1e-7  # a section is sampled this far within its ends, where the records of its neighbours do not hold
@@ -58,6 +59,9 @@ def sections(road: Element, side: int) -> list[Section]:
     found = road.findall("lanes/laneSection") if lanes is None else lanes.findall("laneSection")
     found = [each for each in found if each.get("singleSide") != "true" or each.find(tag) is not None]
     found.sort(key=lambda each: attribute(each, "s"))
+    if any(attribute(lane, "id") * side < 0 for each in found for lane in each.findall(f"{tag}/lane")):
+        advice = "netconvert needs --opendrive-output.lefthand-left for a left-hand network"
+        raise Unusable(f"a lane under <{tag}> has an id of the other side's sign; {advice}")
     length = max(attribute(road, "length"), 0)
     bounds = [*(min(max(attribute(each, "s"), 0), length) for each in found), length]
     return [
