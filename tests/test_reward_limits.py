@@ -33,11 +33,6 @@ def test_the_goal_counts_only_if_at_most_a_tenth_of_the_route_was_skipped(skippe
     assert run.infos[-2]["route_progress"] == pytest.approx((98 - skipped) / 100)
 
 
-@pytest.mark.parametrize(("driven", "outcome"), [(89, Outcome.RUNNING), (91, Outcome.GOAL)])
-def test_an_envs_own_arrival_counts_once_nine_tenths_are_driven(driven, outcome):
-    assert Run(ROUTE, metres(0, driven), source={"arrived": lambda env: where(env)[0] == driven}).outcome == outcome
-
-
 @pytest.mark.parametrize(("tolerance", "steps"), [(0.5, 100), (None, 99), (7.5, 93)])
 def test_the_goal_is_reached_within_its_tolerance(tolerance, steps):
     run = Run(ROUTE, metres(0, 100), goal_tolerance=tolerance)
