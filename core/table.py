@@ -253,6 +253,8 @@ def _least(cost: Array) -> tuple[Array, Array]:
 
 def if_any(wanted: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
     """`compute()` if any element is `wanted`, and at no cost `otherwise` if none is."""
+    if isinstance(wanted, bool):
+        return compute() if wanted else otherwise
     if namespace(wanted) is np:
         return compute() if np.any(wanted) else otherwise
     return sys.modules["jax"].lax.cond(wanted.any(), compute, lambda: otherwise)

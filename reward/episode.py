@@ -1,5 +1,6 @@
 """An episode's start and its step, on arguments that are already in order."""
 
+import functools
 import operator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from routegym.reward.pace import Pace, ShortCuts, Stride
 from routegym.reward.payment import Claim, Events, Progress, RewardTerms, endings, off_route_distance, pay
 from routegym.reward.tracking import Course, Location, Move, Overshoot, locate, turned_at_crossing
 from routegym.span import PARKED_M
+from routegym.table import if_any
 from routegym.trees import select
 
 _WIDE_STEP = 3.0  # times `max_distance`: a shorter step saves no more than keeping to the inside does
@@ -138,7 +140,9 @@ def advance(
     claim = Claim.at(route, limits, span, location)
     short_cuts, so_far, undriven = memory.short_cuts, before, False
     if stride is not None:
-        short_cuts, so_far, undriven = _reviewed(route, short_cuts, before, stride, claim)
+        review = functools.partial(_reviewed, route, short_cuts, before, stride, claim)
+        unusual = stride.sudden | stride.wide
+        short_cuts, so_far, undriven = if_any(unusual, review, (short_cuts, before, unusual & False))
     progress, terms, outcome = pay(route, config, limits, so_far, location, claim, jumped, undriven, pace, events)
     if running is not True:
         progress, outcome = select(running, (progress, outcome), (before, memory.outcome))

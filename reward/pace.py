@@ -34,7 +34,7 @@ class Pace(NamedTuple):
         xp, margin = elementwise(length), MAX_DISTANCE_M * scale
         held = xp.maximum(_FADING * self.held, xp.minimum(self.last, length))
         usual = _JUMP_RATIO * xp.maximum(held, length) + margin
-        drove = (length > 0) ^ jumped
+        drove = (length > 0) ^ jumped  # no jump has a length of 0
         if drove is True:  # as on most steps of a single env
             return Pace(length, held, usual, usual, self.driven + length)
         usual = xp.where(drove, usual, self.usual)

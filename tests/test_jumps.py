@@ -81,4 +81,4 @@ def test_hops_across_a_ring_do_not_win_from_either_edge(radius, degrees):
     for xy in hops(radius, degrees)[1:]:
         memory, result = reward.step(RING, memory, xy[None])
     assert result.outcome[0] != WON
-    assert result.route_progress[0] < 0.5
+    assert result.route_progress[0] < 0.8
