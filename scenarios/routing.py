@@ -33,7 +33,11 @@ def route_through(graph: LaneGraph, origin: np.ndarray, points: Any) -> Route:
     corridor = graph.abreast(graph.mask(graph.swept(nodes))) & ~graph.reserved
     corridor |= graph.mask([*wanted[0].nodes, *wanted[-1].nodes])
     on_route += _to_missed_lanes(graph, corridor, on_route, given - origin)
+    return route_of(on_route, off_route, origin, given)
 
+
+def route_of(on_route: list[np.ndarray], off_route: list[np.ndarray], origin: np.ndarray, given: np.ndarray) -> Route:
+    """The route on a graph's paths from the first of the points `given` in map coordinates to the last."""
     own_origin = origin_near(given[0])
     lines, wrong = ([measured(path + origin - own_origin) for path in paths] for paths in (on_route, off_route))
     start = np.array([_arc_abreast(line, given[0] - own_origin, routes.BEHIND_M) for line in lines])
@@ -85,8 +89,8 @@ def _to_missed_lanes(
     held = graph.xy[np.unique(beside[closest][distance <= graph.half_width[beside[closest]]])]
     added: list[np.ndarray] = []
     for _ in range(_MAX_SWERVE_LANES):  # each round reaches the closest lane that is still missed
-        missed = held[cKDTree(np.concat(paths + added)).query(held)[0] > detours._OUT_OF_LANE_M]
-        added += detours._through(missed, paths + added, _SWERVE_MARGIN_M)
+        missed = held[cKDTree(np.concat(paths + added)).query(held)[0] > detours.OUT_OF_LANE_M]
+        added += detours.through(missed, paths + added, _SWERVE_MARGIN_M)
     return added
 
 
