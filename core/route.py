@@ -176,6 +176,16 @@ class Route(NamedTuple):
         return self.lanes.goal[..., 0] - self.lanes.start[..., 0]
 
     @property
+    def goal(self) -> np.ndarray:
+        """Where the goal of an unbatched, open route is. Its lanes may go on past that."""
+        first, goal = int(self.on_route.first[0]), float(self.lanes.goal[0])
+        arcs = np.asarray(self.table.arc[first : first + int(self.on_route.count[0])])
+        at = first + max(int(arcs.searchsorted(goal)) - 1, 0)
+        piece = Table(*(float(field[at]) for field in self.table))
+        share = (goal - piece.arc) / max(piece.next_arc - piece.arc, 1e-9)
+        return np.asarray(self.origin) + np.array([piece.x + share * piece.dx, piece.y + share * piece.dy])
+
+    @property
     def closed(self) -> Array:
         """Whether it is a circuit."""
         return self.lanes.whole_laps[..., 0]

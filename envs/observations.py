@@ -22,6 +22,7 @@ from routegym.wrappers.observation import (
     route_blocks,
 )
 
+ROUTE_AT = LOOKAHEAD_M  # the metres ahead of the points in `View.route`
 _USERS = 8
 _OWN_SCALE = np.array([20, 1, 15, 3], np.float32)  # speed, yaw rate, length, width
 _USER_SCALE = np.array([40, 40, 20, 20, 1, 1, 15, 3], np.float32)  # x, y, vx, vy, cos, sin, length, width
@@ -111,8 +112,6 @@ class View(NamedTuple):
     room: Array  # (..., 2): to the left and right edges of the on-route lanes
     distance_left: Array  # (...)
     users: Array  # (..., 8, 8): x, y, relative vx and vy, cos, sin, length, width; all 0 for nobody
-
-    ROUTE_AT = LOOKAHEAD_M  # type: ignore[misc]  # metres ahead; a constant, not a field
 
     @classmethod
     def of(cls, observation: Array) -> "View":

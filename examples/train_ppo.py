@@ -33,6 +33,7 @@ from tqdm import tqdm
 
 import routegym
 from routegym.envs import Pool, View
+from routegym.envs.observations import ROUTE_AT
 from routegym.scenarios import Footprint, footprint, generate, load, unseen
 
 STARTED = time.monotonic()
@@ -91,7 +92,7 @@ def features(observation):
         (to_x, to_y), (step_x, step_y) = jnp.moveaxis(to, -1, 0), jnp.moveaxis(step, -1, 0)
         share = jnp.clip((to_x * step_x + to_y * step_y) / (step_x**2 + step_y**2 + 1e-9), 0, 1)  # of each segment
         squared = (to_x - share * step_x) ** 2 + (to_y - share * step_y) ** 2
-        near, arc = 1 / (1 + (squared / 6) ** 2), View.ROUTE_AT[:-1] + share * np.diff(View.ROUTE_AT)
+        near, arc = 1 / (1 + (squared / 6) ** 2), ROUTE_AT[:-1] + share * np.diff(ROUTE_AT)
         gap, near = (near * arc).sum(axis=-1) / (near.sum(axis=-1) + 1e-9) - speed * seconds, near.max(axis=-1)
         users += [near, near * jnp.tanh(gap / 15), near / (1 + (gap / 7) ** 2)]
     own = [2 * observation[..., :23], jnp.tanh(5 * observation[..., 12:20])]  # how far left the route is, finely

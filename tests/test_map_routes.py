@@ -57,6 +57,10 @@ def test_a_route_turns_where_it_has_to_and_other_ways_leave_it(grid):
     assert result.route_progress == pytest.approx(2 / route.length, rel=1e-3)
 
 
+def test_the_goal_is_the_last_point_though_the_lanes_go_on(grid):
+    assert grid.route([(20, -1.75), (101.75, 50)]).goal == pytest.approx([101.75, 50], abs=0.05)
+
+
 def test_points_may_be_lists_arrays_objects_or_an_iterator(grid):
     points = [(20, -1.75), (101.75, 70)]
     forms = [np.array(points), [[*p, 0] for p in points], [SimpleNamespace(x=x, y=y) for x, y in points], iter(points)]

@@ -98,7 +98,7 @@ class Waypoints:
         if not np.isfinite(xy).all():
             raise ValueError(f"the car's position is not finite at reset: {xy.tolist()}")
         paths = self._episode[1].sdc_paths if self._episode and self._episode[0] is route else route.paths
-        goal = xy if route.closed else route.origin + np.array([route.lanes.end_x[0], route.lanes.end_y[0]])
+        goal = xy if route.closed else route.goal
         self._episode = route, SimulatorState.from_positions(xy, [xy, goal], paths)
         return route, self.state
 
