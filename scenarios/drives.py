@@ -24,7 +24,7 @@ _LEADER_SHARE = 0.95  # on a long route, a driver who ignores traffic seldom arr
 _TURN_M = 15.0  # a route that gets this far to one side of where it sets off towards cannot be coasted
 _STREAM_M = 90.0  # that other cars drive before they come near the route, and after
 _NEAR_M = 5.0
-_SAME_PLACE_M = 2.0
+_SAME_PLACE_M = 12.0  # across a road of several lanes
 _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
 _SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
 _SMALL_MAP_NODES = 8000
@@ -125,7 +125,7 @@ def _turns(line: np.ndarray) -> bool:
 def _meets_itself(line: np.ndarray) -> bool:
     """Whether a line comes back to where it has been. The metrics could not tell the two visits apart."""
     pairs = cKDTree(line).query_pairs(_SAME_PLACE_M, output_type="ndarray")
-    return bool((pairs[:, 1] - pairs[:, 0] > _SAMPLE_M).any())
+    return bool((pairs[:, 1] - pairs[:, 0] > 2 * _SAME_PLACE_M).any())
 
 
 class _Near:
