@@ -96,6 +96,18 @@ def environments(args):
         chart(bars | {"highway-env highway-fast": samples["highway-env"]}, cores, args.chart)
 
 
+def documented(context):
+    """The first example of docs/extending.md."""
+    users = context.road_users(16)
+    return {
+        "speed": context.pose.speed[:, None] / 20,
+        "route": context.route_ahead([0, 5, 10, 20, 40]) / 40,
+        "positions": users.xy / 40,
+        "velocities": users.velocity / 20,
+        "present": users.valid,
+    }
+
+
 def sixteen_users(context):
     users = context.road_users(16)
     columns = users.xy, users.velocity, users.size, users.yaw[..., None], users.valid[..., None]
@@ -117,7 +129,8 @@ def own_observations(args):
     scenarios = load(args.data / "commonroad", "recorded")
     cases = {
         "`default`": {},
-        "16 road users, with a comfort term": {"observe": sixteen_users, "terms": {"comfort": comfort}},
+        "16 road users of 5 numbers, with a comfort term": {"observe": documented, "terms": {"comfort": comfort}},
+        "16 road users of 8 numbers, with a comfort term": {"observe": sixteen_users, "terms": {"comfort": comfort}},
         "`road_edges`": {"observe": observations.road_edges},
         "`lidar`": {"observe": observations.lidar},
         "63 road users and 200 road edges, in any order": {"observe": like_pufferlibs},

@@ -42,6 +42,16 @@ def test_a_crash_is_a_collision_and_crossing_a_solid_line_is_off_road():
         assert bench.finish(env, [0.2, 0.5]) == (Outcome.OFF_ROAD, "out_of_road")
 
 
+def test_a_car_that_is_put_at_the_goal_on_its_first_step_earns_nothing():
+    with bench.make(map="SS", traffic_density=0, agent_policy=bench.EnvInputPolicy) as env:
+        env.reset(seed=0)
+        car = env.unwrapped.agent
+        last = car.navigation.final_lane
+        car.set_position(last.position(last.length - 1, 0))
+        _, reward, *_, info = env.step([0, 0])
+        assert reward <= 0 and info["outcome"] != Outcome.GOAL
+
+
 def test_an_env_that_allows_solid_lines_ends_in_the_oncoming_lane():
     with bench.make(map="S", traffic_density=0, agent_policy=bench.EnvInputPolicy, out_of_road_done=False) as env:
         env.reset(seed=0)

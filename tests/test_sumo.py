@@ -192,3 +192,18 @@ def test_bad_arguments_are_named(scripted):
 
 def test_the_example_reaches_the_goal(tmp_path):
     assert "GOAL, progress 100%" in python(ROOT / "examples" / "sumo_route.py", cwd=tmp_path)
+
+
+def test_a_car_that_is_moved_to_the_end_as_it_departs_has_not_reached_the_goal(scripted):
+    env = scripted(car())
+    bench.depart(env, 0)
+    libsumo.vehicle.moveTo("ego", "C0D0_0", 70)
+    assert bench.finish(env)[0] == Outcome.OFF_ROUTE
+
+
+def test_a_nearer_destination_that_is_chosen_before_departure_is_not_the_goal(scripted):
+    env = scripted(car(depart=3))
+    env.reset()
+    libsumo.vehicle.setRoute("ego", ["A0B0"])
+    assert bench.finish(env)[0] != Outcome.GOAL
+    assert progress(env).sum() == pytest.approx(0.3, abs=0.06)  # one of three equal streets

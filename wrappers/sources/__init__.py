@@ -27,8 +27,9 @@ def resolve(env: gym.Env, source: Source | None) -> Source:
 
 def check(source: Any) -> None:
     """Raise unless `source` can be a source."""
-    if not callable(source):
-        raise TypeError(f"source must be callable, such as Waypoints(route, position), not {type(source)}")
+    if not callable(source) or isinstance(source, type):
+        wanted = "callable, such as Waypoints(route, position) or SumoSource(vehicle)"
+        raise TypeError(f"source must be {wanted}, not {source!r:.80}")
 
 
 def reader(source: Any) -> Reader:
@@ -49,5 +50,5 @@ def _own_state(env: gym.Env) -> Any:
     except AttributeError:
         raise ValueError(
             f"{type(env.unwrapped).__name__} has no simulator_state and no built-in source: "
-            "pass source=Waypoints(route, position)"
+            "pass source=Waypoints(route, position), or SumoSource(vehicle) for SUMO"
         ) from None

@@ -1,5 +1,6 @@
 """The built-in source for MetaDrive. It never imports MetaDrive."""
 
+import math
 import sys
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from routegym.route import Route
 from routegym.state import SimulatorState
+from routegym.wrappers.amendments import Amendment
 from routegym.wrappers.sources.reading import SEVERAL_AGENTS, Reading
 from routegym.wrappers.sources.simulator import SimulatorSource
+
+_FASTEST_M_S = 60.0  # above any of its vehicles, and those of the recordings that it replays
 
 
 def is_metadrive_env(env: gym.Env) -> bool:
@@ -30,19 +34,25 @@ class MetaDriveSource(SimulatorSource):
         core = env.unwrapped
         self._car = core.agent
         self._keeps_to_road = core.config.get("out_of_road_done", True)
+        self._longest_step = _FASTEST_M_S * core.config["decision_repeat"] * core.config["physics_world_step_size"]
+        self._xy, self._steps = np.array(self._car.position), core.episode_step
         route = agent_route(core)
         self._take(route, self.read(env, {}).xy)
         return route, self.state
 
     def read(self, env: Any, info: dict[str, Any]) -> Reading:
         arrived = info.get("arrive_dest", False)
+        xy, steps = np.array(self._car.position), env.unwrapped.episode_step
+        jumped = math.dist(xy, self._xy) > (steps - self._steps) * self._longest_step
+        self._xy, self._steps = xy, steps
         self._reading = Reading(
-            xy=np.array(self._car.position),
+            xy=xy,
             valid=True,
             collided=info.get("crash", False),
             off_road=self._keeps_to_road and not arrived and info.get("out_of_road", False),
             arrived=arrived,
             in_goal=True,
             yaw=self._car.heading_theta,
+            amendment=Amendment(jumped=True) if jumped else None,
         )
         return self._reading

@@ -50,6 +50,7 @@ class Trip(StepListener):
         self._sumo, self._vehicle = sumo, vehicle
         self._network = Network(sumo, vehicle)
         self._leaps_junctions = not any(map(is_internal, sumo.edge.getIDList()))
+        self._destination = sumo.vehicle.getRoute(vehicle)[-1]
         self._events = _Events()
         self._watching = True
         self._teleporting = self._overtaking = self._unseen = False
@@ -113,9 +114,9 @@ class Trip(StepListener):
         if self._teleporting:
             self._events.jumped = True
         elif before is not None and not self._events.jumped and not self._drove(before, place):
-            self._events.jumped = None
+            self._events.jumped = True if self._too_fast(before, place) else None
         if before is None:
-            self._follow(place)
+            self._follow(self._to_first_destination(place))
         elif place.edges != before.edges and self._was_rerouted(before, place):
             self._follow(self._on_new_edges(self._last_read, place))
         elif self._doubled_back(place):
@@ -128,6 +129,19 @@ class Trip(StepListener):
         if self._unseen or (self._leaps_junctions and place.edge_number != before.edge_number):
             return True
         return math.dist(place.xy, before.xy) <= place.speed * (place.time - before.time) + _LANE_CHANGE_M
+
+    def _too_fast(self, before: _Place, place: _Place) -> bool:
+        """Whether a move is surely not driving."""
+        farthest = self._sumo.vehicle.getMaxSpeed(self._vehicle) * (place.time - before.time)
+        return math.dist(place.xy, before.xy) > farthest + _LANE_CHANGE_M
+
+    def _to_first_destination(self, place: _Place) -> _Place:
+        """A departure, on a route to where the vehicle was bound at reset: an agent cannot choose a nearer goal."""
+        if place.edges[-1] == self._destination:
+            return place
+        kind = self._sumo.vehicle.getTypeID(self._vehicle)
+        edges = self._sumo.simulation.findRoute(place.edges[place.edge_number], self._destination, kind).edges
+        return place._replace(edges=tuple(edges), edge_number=0) if edges else place
 
     def _look(self) -> _Place | None:
         """The vehicle's place. On the oncoming side, that is abreast in its own lane, or `None` in a junction."""
