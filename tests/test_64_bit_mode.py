@@ -57,6 +57,7 @@ def metrics(scenarios):
 
 
 @pytest.mark.parametrize("use", [single_env, vector_env, evaluation, scan, pool_under_vmap, metrics])
+@pytest.mark.slow
 def test_results_are_those_of_32_bit_mode(generated, use):
     expected = jax.tree.map(np.asarray, use(generated))
     jax.config.update("jax_enable_x64", True)

@@ -60,6 +60,7 @@ def test_a_parked_recording_car_leaves_the_other_vehicles_to_drive(folder):
     assert [source for source, _ in scenarios.skipped] == ["abc/AV", "abc/8"]
 
 
+@pytest.mark.slow
 def test_the_road_of_a_real_scene_is_its_drivable_area(av2):
     rng = np.random.default_rng(0)
     for file in sorted(av2.glob("*/*.json")):

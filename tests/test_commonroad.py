@@ -117,6 +117,7 @@ def test_nearly_all_recorded_drives_reach_their_goal(recorded):
     assert reached >= max(510, 0.95 * len(episodes))
 
 
+@pytest.mark.slow
 def test_every_real_file_gives_an_episode_or_a_reason(commonroad):
     scenarios = load(commonroad)
     names = [s.name for s in scenarios] + [source for source, _ in scenarios.skipped]
@@ -127,6 +128,7 @@ def test_every_real_file_gives_an_episode_or_a_reason(commonroad):
     assert set(outcomes) <= {Outcome.GOAL, Outcome.COLLISION}
 
 
+@pytest.mark.slow
 def test_a_real_task_ends_in_its_files_goal_region_and_has_its_files_time(commonroad):
     checked = 0
     for file in sorted(commonroad.glob("*.xml")):

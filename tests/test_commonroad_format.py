@@ -109,6 +109,7 @@ def test_two_way_lanelets_can_be_driven_against_the_order_of_their_points(read):
     ],
     ids=["pavement", "marking"],
 )
+@pytest.mark.slow
 def test_a_car_centred_on_a_kerb_is_off_the_road_except_where_a_lane_crosses_it(read, text):
     driveway = (
         f"<leftBound>{points((102, 2), (102, -9))}</leftBound><rightBound>{points((98, 2), (98, -9))}</rightBound>"

@@ -55,10 +55,12 @@ def check_difficulty(drives):
         assert routegym.evaluate(functools.partial(follow, speed=speed), drives).success_rate < 0.5
 
 
+@pytest.mark.slow
 def test_drives_can_be_driven_but_not_by_coasting_or_by_ignoring_the_traffic(drives):
     check_difficulty(drives)
 
 
+@pytest.mark.slow
 def test_so_can_those_in_real_towns(commonroad):
     files = [commonroad.parent / "maps" / "Town02.xodr", commonroad / "GRL_Nuuk-6.cr.xml"]
     check_difficulty(generate(40, map=files[0]) + generate(40, map=load_map(files[1])))

@@ -114,6 +114,7 @@ def use_simulator(scenario, goal_bonus):
 
 
 @pytest.mark.parametrize("use", [use_env, use_simulator])
+@pytest.mark.slow
 def test_compiled_steps_are_shared_while_in_use_and_then_let_go(road, use, monkeypatch):
     def programs():
         gc.collect()

@@ -46,6 +46,7 @@ def test_a_lane_with_slanted_ends_is_no_wider_for_them():
     np.testing.assert_allclose(made.centre[[0, -1]], [(35, 0), (260, 0)])
 
 
+@pytest.mark.slow
 def test_the_road_reaches_to_a_sources_own_edges_and_no_farther():
     square = np.array([(0, -40), (200, -40), (200, 2), (0, 2), (0, -40)])
     island = np.array([(90, -20), (90, -19.5), (110, -19.5), (110, -20), (90, -20)])

@@ -108,6 +108,7 @@ def test_ppo_logs_the_endings(generated):
     assert len(model.ep_success_buffer) == len(model.ep_info_buffer) > 3
 
 
+@pytest.mark.slow
 def test_the_highway_example_trains_and_logs_success(tmp_path):
     printed = python(ROOT / "examples" / "train_highway.py", "--steps", 1, "--episodes", 1, cwd=tmp_path)
     assert [line.split(":")[0] for line in printed.splitlines()[-2:]] == ["trained", "random"]

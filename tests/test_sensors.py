@@ -69,6 +69,7 @@ def errors(scenarios, roads, count):
     return np.array(rays), np.array(edges)
 
 
+@pytest.mark.slow
 def test_on_argoverse_maps_they_meet_the_outline_of_the_drivable_area(av2):
     scenarios, roads = [], {}
     for file in av2.glob("*/*.json"):
@@ -81,6 +82,7 @@ def test_on_argoverse_maps_they_meet_the_outline_of_the_drivable_area(av2):
     assert np.mean(rays < 0.25) > 0.97  # the rest graze an edge
 
 
+@pytest.mark.slow
 def test_on_commonroad_maps_they_meet_the_outline_of_the_lanelets(commonroad):
     scenarios, roads = [], {}
     for name in ("DEU_Lohmar-13_1_T-1", "ARG_Carcarana-4_5_T-1", "ITA_Empoli-2_5_T-1", "ZAM_Tjunction-1_42_T-1"):
@@ -98,6 +100,7 @@ def test_on_commonroad_maps_they_meet_the_outline_of_the_lanelets(commonroad):
     assert np.mean(rays < 0.5) > 0.9
 
 
+@pytest.mark.slow
 def test_in_a_crowd_on_a_ring_they_are_those_of_a_search_of_everything():
     rng, times = np.random.default_rng(0), np.arange(151) / 10
     crowd = [

@@ -30,6 +30,7 @@ def crowded():
 
 
 @pytest.mark.parametrize("source", ["generated", "recorded"])
+@pytest.mark.slow
 def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
     scenarios = request.getfixturevalue(source)
     scenarios = scenarios + crowded()[[0, 0]] if source == "generated" else scenarios
@@ -190,6 +191,7 @@ def test_an_ended_episode_gives_way_to_the_scenario_asked_for(generated):
     assert 850 < counts.min() < counts.max() < 1150
 
 
+@pytest.mark.slow
 def test_a_sharded_rollout_gives_the_unsharded_numbers():
     code = """
 import jax, numpy as np

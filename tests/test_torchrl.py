@@ -73,6 +73,7 @@ def test_frames_are_skipped_and_drawn(generated):
     assert env.unwrapped.simulator_state.timestep == 6
 
 
+@pytest.mark.slow
 def test_gym_env_runs_several_envs_in_processes():
     code = """
 import routegym

@@ -12,6 +12,7 @@ from routegym.scenarios import generate, write_pack
 PPO = ROOT / "examples" / "train_ppo.py"
 
 
+@pytest.mark.slow
 def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_path):
     (earlier := tmp_path / "runs" / "ppo" / "policy.safetensors").parent.mkdir(parents=True)
     earlier.write_text("an earlier run's")
@@ -24,6 +25,7 @@ def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_
 
 
 @pytest.mark.parametrize("mixed_in", [0, 28])
+@pytest.mark.slow
 def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, mixed_in):
     write_pack(generated := generate(28, seed=3), tmp_path / "a.pack")
     with socket.socket() as probe:
@@ -44,6 +46,7 @@ def test_ppo_trains_in_two_processes_on_shares_of_a_pack(tmp_path, mixed_in):
     assert json.loads(again)["episodes"] == 7 + 3
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_is_tested_only_on_places_that_it_was_not_trained_on(tmp_path):
     def write(folder, name, road, cars):
         text = commonroad_xml(cars).replace("ZAM_Straße-1", name)

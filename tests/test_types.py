@@ -51,6 +51,7 @@ load("a/folder", ego="all")  # wrong
 """
 
 
+@pytest.mark.slow
 def test_mypy_flags_each_mistake_and_nothing_else(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "core", tmp_path / "routegym")  # laid out as installed, however it is installed here
     for folder in ("envs", "metrics", "reward", "scenarios", "wrappers"):

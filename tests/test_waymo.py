@@ -86,6 +86,7 @@ def test_records_become_scenarios_that_their_logs_complete(tmp_path, records):
     assert (len(result.episodes), result.success_rate) == (8, 1)
 
 
+@pytest.mark.slow
 def test_road_edges_bound_the_road_and_a_bridge_is_another_level(tmp_path):
     scenario = official.Scenario(scenario_id="a", sdc_track_index=0, timestamps_seconds=np.arange(91) / 10)
     lines = {
