@@ -12,7 +12,7 @@ def samples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")  # pyparsing has one that is both
 @pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
 def test_a_pages_samples_run_in_order(page, tmp_path, monkeypatch):
     (tmp_path / "data" / "commonroad").mkdir(parents=True)
