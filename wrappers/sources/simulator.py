@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from routegym.reward.single import SingleRoute
 from routegym.route import Route
 from routegym.state import SimulatorState
 from routegym.wrappers.sources.reading import Reading
@@ -41,5 +40,4 @@ class SimulatorSource(abc.ABC):
 
     def _take(self, route: Route, xy: np.ndarray) -> None:
         """Make `route` the one that states show, from `xy` on."""
-        goal = np.ravel(SingleRoute(route).points(0, route.lanes.goal[:1])) + route.origin
-        self._first = SimulatorState.from_positions(xy, [xy, goal], route.paths)
+        self._first = SimulatorState.from_positions(xy, [xy, route.goal], route.paths)
