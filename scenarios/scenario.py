@@ -1,12 +1,14 @@
 """A scenario: one driving task in a scene, whatever its source."""
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.state import Paths, RoadUsers
 
 STEP_S = 0.1  # the simulator's step
@@ -73,6 +75,23 @@ class Scene:
         """The most road users at any one step."""
         return int(np.bincount(self.traffic[:, STEP].astype(int), minlength=1).max())
 
+    def rows_at(self, step: int) -> np.ndarray:
+        """A copy of the rows of `traffic` at a step, which may be after the recording's last."""
+        shown = min(step, self.steps - 1)
+        first, end = self.traffic[:, STEP].searchsorted(np.array([shown, shown + 1], np.float32))
+        rows = self.traffic[first:end].copy()
+        rows[:, X : Y + 1] += rows[:, VX : VY + 1] * ((step - shown) * STEP_S)
+        return rows
+
+    def row_between_steps(self, user: int, time: float, pace: float) -> np.ndarray:
+        """The row (1, 9) of a road user at a `time` of its log, in steps, that drives at `pace` times its speed."""
+        step = math.floor(time)
+        row, following = (rows[rows[:, USER] == user] for rows in (self.rows_at(step), self.rows_at(step + 1)))
+        if len(following):
+            row[:, X:LENGTH] += (time - step) * (following - row)[:, X:LENGTH]
+        row[:, VX : VY + 1] *= pace
+        return row
+
     def kinds_of(self, users: np.ndarray) -> np.ndarray:
         """The `Kind` of each of these road users."""
         return self.kinds[users].astype(np.int32) if len(self.kinds) else np.zeros(len(users), np.int32)
@@ -111,17 +130,21 @@ class Scenario:
         arc = np.where(paths.on_route[:, None], np.arange(x.shape[1]) * PATH_SPACING_M, paths.arc_length)
         return paths._replace(x=x, y=y, arc_length=arc, origin=self.origin)
 
-    def others(self, timestep: int) -> RoadUsers:
-        """The other road users, `timestep` steps into the episode."""
-        traffic, step = self.scene.traffic, self.first_step + timestep
-        shown = min(step, self.scene.steps - 1)
-        first, end = traffic[:, STEP].searchsorted(np.array([shown, shown + 1], np.float32))
-        rows = traffic[first:end]
+    def others(self, timestep: int, delays: Delays | None = None) -> RoadUsers:
+        """The other road users, `timestep` steps into the episode: on their logs, or as `delays` holds them up."""
+        step = self.first_step + timestep
+        rows = self.scene.rows_at(step)
+        if delays is not None and (held := delays.user != NOBODY).any():
+            shown = held & (delays.pace != UNSEEN)
+            late = [
+                self.scene.row_between_steps(user, step - lag, pace)
+                for user, lag, pace in zip(*(field[shown].tolist() for field in delays), strict=True)
+            ]
+            rows = np.vstack([rows[~np.isin(rows[:, USER], delays.user)], *late])
         rows = rows[rows[:, USER] != self.sdc_user]
-        xy = rows[:, X : Y + 1] + rows[:, VX : VY + 1] * ((step - shown) * STEP_S)
         ids = rows[:, USER].astype(np.int32)
         return RoadUsers(
-            xy=xy,
+            xy=rows[:, X : Y + 1],
             yaw=rows[:, YAW],
             size=rows[:, LENGTH:],
             valid=np.ones(len(rows), bool),

@@ -27,6 +27,7 @@ from routegym.envs.simulator import Simulator
 from routegym.envs.state import EnvState, terms_type
 from routegym.reward import Outcome
 from routegym.scenarios import Scenario
+from routegym.scenarios.delays import Delays
 from routegym.state import SimulatorState
 from routegym.wrappers.trace import Trace
 
@@ -205,6 +206,10 @@ class Batch:
     def column(self, env: int) -> list[float]:
         """One env's reported rows."""
         return self.rows[: self.reported, env].tolist()
+
+    def delays(self, envs: int | slice | np.ndarray = slice(None)) -> Delays | None:
+        """The road users that are held up in these envs now, for `Scenario.others`; `None` under replay."""
+        return None
 
     def state(self, env: int, column: list[float] | None = None) -> SimulatorState:
         """One env's state in full: now, or when it had an earlier `column` of this episode."""
