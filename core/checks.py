@@ -77,3 +77,8 @@ def points(name: str, value: Any, edges: bool = False) -> np.ndarray:
         row = int(np.isfinite(array).all(axis=1).argmin())
         raise ValueError(f"{name} is not finite (NaN or infinity) at point {row}: {array[row].tolist()}")
     return array
+
+
+def plain(text: str) -> str:
+    """Text from a file, kept to one line and unable to steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from routegym import checks, interrupts
-from routegym.scenarios import generate, load, write_pack
+from routegym.scenarios import ScenarioSet, generate, load, write_pack
 from routegym.scenarios.builder import EGOS
+from routegym.scenarios.scenario import Skipped
 
 _GENERATED = 14  # two of each kind
 _PACKED_DRIVES = 100
@@ -20,7 +21,7 @@ _EGO_HELP = "default: each file's own task; recorded: every recorded vehicle tha
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {_plain(message)}\n")
+        self.exit(2, f"{self.prog}: error: {checks.plain(message)}\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     rollout.add_argument("--seed", type=int, default=0, help="for generated scenarios and the random policy")
     rollout.add_argument("--out", metavar="FILE", help="draw the first episode, as .gif or .png")
+    rollout.add_argument("--failures", metavar="FOLDER", help="draw each failed episode there")
+    rollout.add_argument("--trajectories", metavar="FILE", help="save every step of every episode, as .npz")
     rollout.add_argument("--json", action="store_true", help="print only JSON")
     rollout.set_defaults(run=_rollout)
     pack = commands.add_parser("pack", help="convert scenario files into one pack, on all cores")
@@ -67,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ValueError, OSError, ImportError) as error:
-        print(f"routegym: error: {_plain(str(error))}", file=sys.stderr)
+        print(f"routegym: error: {checks.plain(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("routegym: interrupted", file=sys.stderr)
@@ -75,49 +78,51 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _plain(text: str) -> str:
-    """Text from a file, kept to one line and unable to steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def _rollout(arguments: Any) -> None:
-    from routegym.envs import drawing, evaluate  # imports JAX, which `pack` and `--help` do without
+    from routegym.envs import evaluate, outputs, pictures, report  # imports JAX, which `pack` and `--help` do without
 
     if arguments.out is not None:
-        drawing.picture_path(arguments.out)
-    if arguments.episodes is not None:
-        checks.whole_number("--episodes", arguments.episodes, minimum=1)
-    seed = checks.whole_number("--seed", arguments.seed)
-    count = arguments.episodes or _GENERATED
-    if arguments.path is None:
-        scenarios = generate(count, seed)
-    else:
-        scenarios = load(arguments.path, arguments.ego, drives=count, seed=seed)
-    result = evaluate(arguments.policy, scenarios[: arguments.episodes], seed=seed) if len(scenarios) else None
-    episodes = [
-        {
-            "scenario": episode.scenario,
-            "steps": episode.steps,
-            "return": round(episode.reward, 6),
-            "route_progress": round(episode.route_progress, 6),
-            "outcome": episode.outcome.name.lower(),
-        }
-        for episode in (result.episodes if result else ())
-    ]
-    if arguments.json:
-        print(json.dumps({"episodes": episodes, "skipped": [item._asdict() for item in scenarios.skipped]}))
-    if result is None:
+        outputs.picture_path(arguments.out)
+    if arguments.trajectories is not None:
+        outputs.trajectories_path(arguments.trajectories)
+    scenarios = _scenarios_to_drive(arguments)
+    if not len(scenarios):
+        if arguments.json:
+            _print_json(report.as_data([], {}, {}), scenarios.skipped)
         why = "".join(f" ({len(scenarios.skipped)} skipped; {s}: {reason})" for s, reason in scenarios.skipped[:1])
         raise ValueError(f"{arguments.path}: no scenario to drive{why}")
-    if not arguments.json:
-        width = max(len("scenario"), *(len(episode.scenario) for episode in result.episodes))
-        print(f"{'scenario':{width}}  steps  return  progress  outcome")
-        for name, steps, reward, progress, outcome in (row.values() for row in episodes):
-            print(f"{_plain(str(name)):{width}}  {steps:5}  {reward:+6.2f}  {progress:8.0%}  {outcome}")
-        _print_skipped(scenarios.skipped)
-        print(f"\n{result}")
+
+    result = evaluate(
+        arguments.policy,
+        scenarios[: arguments.episodes],
+        seed=arguments.seed,
+        record=1 if arguments.trajectories is None else "all",
+        failures=arguments.failures,
+    )
+    # The files come first, so that they are written even if nobody reads all that is printed.
+    if arguments.trajectories is not None:
+        result.save_trajectories(arguments.trajectories)
     if arguments.out is not None:
-        result.save_picture(arguments.out)
+        pictures.save([(scenarios[0], result.trajectories[0])], arguments.out)
+    if arguments.json:
+        _print_json(report.as_data(result.episodes, result.overall, result.rates), scenarios.skipped)
+        return
+    print(result.table())
+    _print_skipped(scenarios.skipped)
+    print(f"\n{result}")
+
+
+def _scenarios_to_drive(arguments: Any) -> ScenarioSet:
+    if arguments.episodes is not None:
+        checks.whole_number("--episodes", arguments.episodes, minimum=1)
+    seed, count = checks.whole_number("--seed", arguments.seed), arguments.episodes or _GENERATED
+    if arguments.path is None:
+        return generate(count, seed)
+    return load(arguments.path, arguments.ego, drives=count, seed=seed)
+
+
+def _print_json(data: dict[str, Any], skipped: Sequence[Skipped]) -> None:
+    print(json.dumps(data | {"skipped": [item._asdict() for item in skipped]}))
 
 
 def _print_skipped(skipped: Sequence[tuple[str, str]]) -> None:
@@ -128,12 +133,12 @@ def _print_skipped(skipped: Sequence[tuple[str, str]]) -> None:
         print(f"\n{len(skipped)} skipped:")
     for reason, names in sources.items():
         more = f" and {len(names) - 3} more (--json lists all)" if len(names) > 3 else ""
-        print(_plain(f"  {reason}: {', '.join(names[:3])}{more}"))
+        print(checks.plain(f"  {reason}: {', '.join(names[:3])}{more}"))
 
 
 def _pack(arguments: Any) -> None:
     on_maps = {"drives": checks.whole_number("--drives", arguments.drives), "seed": arguments.seed}
     report = write_pack(arguments.paths, arguments.out, arguments.ego, arguments.workers, **on_maps)
-    print(_plain(f"packed {report.packed} scenarios into {arguments.out}; skipped {report.skipped.total()}"))
+    print(checks.plain(f"packed {report.packed} scenarios into {arguments.out}; skipped {report.skipped.total()}"))
     for reason, count in report.skipped.most_common():
-        print(_plain(f"{count:8}  {reason}"))
+        print(checks.plain(f"{count:8}  {reason}"))

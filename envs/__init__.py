@@ -6,10 +6,14 @@ from routegym.envs.drive import DriveEnv, RouteDriveEnv
 from routegym.envs.drivers import follow
 from routegym.envs.dynamics import Pose, bicycle
 from routegym.envs.engine.pool import Pool
-from routegym.envs.evaluation import Episode, Evaluation, Rate, evaluate
+from routegym.envs.evaluation import evaluate
+from routegym.envs.intervals import Estimate, Rate
+from routegym.envs.measures import Episode
 from routegym.envs.observations import View
+from routegym.envs.results import Evaluation
 from routegym.envs.simulator import Simulator
 from routegym.envs.state import EnvState, TimeStep
+from routegym.envs.trajectories import Trajectory
 from routegym.envs.vector import DriveVectorEnv, RouteDriveVectorEnv
 
 __all__ = [
@@ -17,6 +21,7 @@ __all__ = [
     "DriveVectorEnv",
     "EnvState",
     "Episode",
+    "Estimate",
     "Evaluation",
     "NearbyEdges",
     "NearbyUsers",
@@ -28,6 +33,7 @@ __all__ = [
     "Simulator",
     "StepContext",
     "TimeStep",
+    "Trajectory",
     "View",
     "bicycle",
     "evaluate",

@@ -44,7 +44,7 @@ def move_car(parts: Parts, world: Lookup, state: EnvState, action: jax.Array, mo
         pose = Pose(*(jnp.asarray(field, jnp.float32) for field in parts.dynamics(state.pose, action)))
         if parts.dynamics is not bicycle:
             within_reach = jnp.hypot(pose.x - state.pose.x, pose.y - state.pose.y) <= parts.max_step
-            out_of_control |= ~(within_reach & jnp.isfinite(pose.yaw + pose.speed))
+            out_of_control |= ~(within_reach & jnp.isfinite(pose.x + pose.y + pose.yaw + pose.speed))
             pose = select(out_of_control, state.pose, pose)
 
     pose = in_32_bits(select(moves, pose, state.pose))

@@ -1,191 +1,159 @@
 """Pictures of a scenario and an episode in it."""
 
 import functools
-import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from routegym.geometry import directions, interpolate, to_frame
-from routegym.reward import Outcome
-from routegym.scenarios import Scenario
+from routegym.envs import colours
+from routegym.envs.canvas import Canvas, Shapes, Window
+from routegym.envs.captions import BAR, add_captions
+from routegym.envs.moment import Moment
+from routegym.geometry import directions, interpolate
+from routegym.scenarios import Kind, Scenario
 from routegym.scenarios.road import piece_outlines
-from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S
-from routegym.wrappers.trace import PROGRESS, TERMS, XY, YAW, Trace
+from routegym.scenarios.scenario import PATH_SPACING_M, Scene
+from routegym.state import RoadUsers
 
-GRASS, ROAD, MARKING, INK = "#e4eadc", "#4d525b", "#868c96", "#1d2127"
-ON_ROUTE, OFF_ROUTE, GOAL, SDC, OTHER, TRACK = "#3ecf8e", "#ff6b6b", "#ffd43b", "#3b9dff", "#e9ecef", "#a5d0ff"
-_LEGEND = {"car": SDC, "traffic": OTHER, "on route": ON_ROUTE, "off route": OFF_ROUTE, "goal": GOAL}
-_FRAME_SIZE, _OVERVIEW_SIZE, _INSET, _BAR = (640, 416), (960, 640), 112, 24
-_PIXELS_PER_M = 6.0
-_SUPERSAMPLE = 2  # Pillow does not antialias
-_MAX_GIF_FRAMES = 150
+_FRAME_SIZE, _FRAME_PIXELS_PER_M = (640, 416), 6.0
+_STILL_SIZE, _CLOSE_UP_PIXELS_PER_M = (960, 640), 11.0
+_INSET_SHARE, _INSET_MARGIN = 0.175, 6  # of a picture's width; pixels
+_CACHED = 64  # scenes and insets, so that a vector env's frames find theirs again
 
-
-class Moment(NamedTuple):
-    """An episode at one step."""
-
-    timestep: int
-    steps: np.ndarray  # rows of `Trace.steps` that end with this one
-    reward: float | None  # so far, if the route is rewarded
-    outcome: int
-    gaps: tuple[int, ...] = ()  # see `Trace.gaps`
-
-    @classmethod
-    def of(cls, trace: Trace, entries: int | None = None) -> "Moment":
-        """The episode after this many of the trace's entries, or after all."""
-        steps = trace.table(entries)
-        outcome = trace.outcome if len(steps) > len(trace.steps) else Outcome.RUNNING
-        gaps = tuple(gap for gap in trace.gaps.tolist() if gap < len(steps))
-        return cls(int(trace.timesteps[len(steps) - 1]), steps, steps[:, TERMS].sum(), outcome, gaps)
-
-
-class _Canvas:
-    def __init__(self, size: tuple[int, int], centre: np.ndarray, pixels_per_m: float):
-        self.image = Image.new("RGB", (size[0] * _SUPERSAMPLE, size[1] * _SUPERSAMPLE), GRASS)
-        self.pen, self.centre, self.scale = ImageDraw.Draw(self.image), centre, pixels_per_m * _SUPERSAMPLE
-
-    @classmethod
-    def around(cls, size: tuple[int, int], points: np.ndarray) -> "_Canvas":
-        low, high = points.min(axis=0), points.max(axis=0)
-        return cls(size, (low + high) / 2, float((np.array(size) / (1.15 * (high - low) + 24)).min()))
-
-    def pixels(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.centre) * [self.scale, -self.scale] + np.array(self.image.size) / 2
-
-    def line(self, points: np.ndarray, colour: str, width: float) -> None:
-        self.pen.line(self.pixels(points).ravel().tolist(), colour, round(width * _SUPERSAMPLE))
-
-    def shapes(self, shapes: np.ndarray, fill: str | None, outline: str | None = None) -> None:
-        """Draw those of (shapes, corners, 2) that are in view: polygons, or lines if there is no `fill`."""
-        pixels = self.pixels(shapes)
-        for shape in pixels[((pixels.max(axis=1) > 0) & (pixels.min(axis=1) < self.image.size)).all(axis=1)]:
-            if fill is None:
-                self.pen.line(shape.ravel().tolist(), outline, _SUPERSAMPLE)
-            else:
-                self.pen.polygon(shape.ravel().tolist(), fill, outline)
-
-    def cars(self, xy: np.ndarray, yaw: np.ndarray, size: np.ndarray, colour: str) -> None:
-        outline = np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6]]) * size[:, None] / 2
-        turned = to_frame(outline[..., 0], outline[..., 1], np.cos(yaw)[:, None], -np.sin(yaw)[:, None])
-        self.shapes(np.stack(turned, axis=-1) + xy[:, None], colour, INK)
-
-    def map(self, scenario: Scenario, detail: bool = True) -> None:
-        road = scenario.scene.road
-        pieces = piece_outlines(road, corners=7)
-        self.shapes(pieces, ROAD)
-        if detail:
-            lanes = pieces[
-                (road[:, :3] != road[:, 3:]).any(axis=1)
-            ]  # the rest are discs, which fill the room between road edges
-            self.shapes(np.concat([lanes[:, [6, 7]], lanes[:, [0, 13]]]), None, MARKING)
-            self.shapes(scenario.scene.kerbs.reshape(-1, 2, 2), None, INK)
-        for lines, colour in ((scenario.off_route, OFF_ROUTE), (scenario.on_route, ON_ROUTE)):
-            for line in lines:
-                self.line(line, colour, 2 if detail else 1)
-        self.shapes(scenario.goal_region.reshape(-1, 2, 2), None, GOAL)
-        for line, (_, goal) in zip(scenario.on_route, scenario.span, strict=True):
-            near = interpolate(goal + np.array([-1.0, 0, 1]), np.arange(len(line)) * PATH_SPACING_M, line)
-            across = directions(near)[1, ::-1] * [-1, 1] * max(1.9, 6 / self.scale)
-            self.line(near[1] + np.array([across, -across]), GOAL, 4)
-
-    def episode(self, scenario: Scenario, now: Moment) -> None:
-        self.map(scenario)
-        for stretch in np.split(now.steps[:, XY], now.gaps):
-            self.line(stretch, TRACK, 2)
-        for dot in self.pixels(now.steps[list(now.gaps), XY]).tolist():
-            self.pen.circle(dot, _SUPERSAMPLE, TRACK)
-        others = scenario.others(now.timestep)
-        self.cars(others.xy, others.yaw, others.size, OTHER)
-        self.cars(now.steps[-1:, XY], now.steps[-1:, YAW], np.array([scenario.size]), SDC)
-
-    def finished(self) -> Image.Image:
-        return self.image.reduce(_SUPERSAMPLE)
-
-
-@functools.cache
-def _font() -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
-    return ImageFont.load_default(13)
-
-
-def _captioned(image: Image.Image, scenario: Scenario, now: Moment) -> Image.Image:
-    pen, (width, height) = ImageDraw.Draw(image), image.size
-    progress, status = now.steps[-1, PROGRESS], f"{now.timestep * STEP_S:.1f} s"
-    if now.reward is not None:
-        status += f"    progress {progress:.0%}    reward {now.reward:+.2f}"
-    if now.outcome:
-        status += f"    {Outcome(now.outcome).name.replace('_', ' ')}"
-    for top in (0, height - _BAR):
-        pen.rectangle((0, top, width, top + _BAR), INK)
-    pen.rectangle((0, _BAR - 2, width * progress, _BAR), ON_ROUTE)
-    pen.text((8, 4), status, "white", _font())
-    x = 8.0
-    for label, colour in _LEGEND.items():
-        pen.rectangle((x, height - 15, x + 12, height - 9), colour)
-        pen.text((x + 17, height - 20), label, "white", _font())
-        x += 30 + pen.textlength(label, _font())
-    name = " ".join(scenario.name.split())[-34:]
-    pen.text((width - 8 - pen.textlength(name, _font()), height - 20), name, MARKING, _font())
-    return image
-
-
-@functools.lru_cache(maxsize=16)
-def _inset(scenario: Scenario) -> _Canvas:
-    canvas = _Canvas.around((_INSET, _INSET), scenario.log[:, :2])
-    canvas.map(scenario, detail=False)
-    canvas.pen.rectangle((0, 0, *np.subtract(canvas.image.size, 1).tolist()), None, INK, _SUPERSAMPLE)
-    return canvas
+_ARC_CORNERS = 7  # of the half circle at each end of a piece of road
+_HALF_LANE_M = 1.9
+_LOG_DOT_STEPS = 2
+_CAR = np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6], [1, 0.6]])
+_BOX = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
+_ARROW = np.array([[1, 0], [-1, 1], [-0.5, 0], [-1, -1]])
+# In pixels, so that they can be seen at any scale:
+_PEDESTRIAN_RADIUS = 4.5
+_LEAST_CYCLIST = 15, 10  # length and width
+_LEAST_BODY = 5, 4
+_HIT_RING = 15
 
 
 def frame(scenario: Scenario, now: Moment) -> Image.Image:
     """The road around the car, with the whole route in a corner."""
-    canvas, inset = _Canvas(_FRAME_SIZE, now.steps[-1, XY], _PIXELS_PER_M), _inset(scenario)
-    canvas.episode(scenario, now)
-    image, small = canvas.finished(), inset.finished()
-    ImageDraw.Draw(small).circle((inset.pixels(now.steps[-1, XY]) / _SUPERSAMPLE).tolist(), 3, SDC, "white")
-    image.paste(small, (image.width - _INSET - 6, _BAR + 6))
-    return _captioned(image, scenario, now)
+    image = _picture(Window(_FRAME_SIZE, now.xy, _FRAME_PIXELS_PER_M), scenario, now)
+    return _with_inset(image, scenario, now)
+
+
+def close_up(scenario: Scenario, now: Moment, trails: Sequence[np.ndarray]) -> Image.Image:
+    """A larger frame, which also shows `trails`: the lines (n, 2) along which the road users have just come."""
+    image = _picture(Window(_STILL_SIZE, now.xy, _CLOSE_UP_PIXELS_PER_M), scenario, now, trails)
+    return _with_inset(image, scenario, now)
 
 
 def overview(scenario: Scenario, now: Moment) -> Image.Image:
     """The whole route and the track driven, with the traffic as it is now."""
-    canvas = _Canvas.around(_OVERVIEW_SIZE, np.concat([scenario.log[:, :2], now.steps[:, XY]]))
-    canvas.episode(scenario, now)
-    return _captioned(canvas.finished(), scenario, now)
+    return _picture(Window.around(_STILL_SIZE, np.concat([scenario.log[:, :2], now.track])), scenario, now)
 
 
-def _palette() -> Image.Image:
-    """Our colours, and the blends that their edges make on the road and on the caption bars."""
-    colours = np.array([ImageColor.getrgb(c) for c in (ROAD, INK, GRASS, MARKING, TRACK, "white", *_LEGEND.values())])
-    share = np.linspace(0, 1, 5)[:, None, None, None]
-    palette = Image.new("P", (1, 1))
-    palette.putpalette((share * colours[:2, None] + (1 - share) * colours).astype(np.uint8).tobytes())
-    return palette
+def _picture(window: Window, scenario: Scenario, now: Moment, trails: Sequence[np.ndarray] = ()) -> Image.Image:
+    canvas, others = Canvas(window, colours.GRASS), scenario.others(now.timestep, now.delays)
+    touched, kinds = now.touched(scenario.size, others), np.asarray(others.kind)
+    _draw_road(canvas, scenario.scene)
+    _draw_route(canvas, scenario, width=2)
+    _draw_stop_lines(canvas, scenario, now.timestep)
+    for trail in trails:
+        canvas.line(trail, colours.OTHER, 1)
+    _draw_track(canvas, now)
+    _draw_log(canvas, scenario, now.timestep)
+    car = Shapes.placed(_CAR, now.xy[None], np.array([now.yaw]), np.array([scenario.size]))
+    canvas.polygons(car, colours.SDC, colours.INK)
+    _draw_road_users(canvas, others, touched)
+
+    image = canvas.finished()
+    limit = np.inf if now.speed_limit is None else now.speed_limit
+    add_captions(image, scenario.name, now, limit, [Kind(kind) for kind in kinds[touched].tolist()])
+    return image
 
 
-def picture_path(out: str | os.PathLike[str]) -> Path:
-    """`out`, if a picture can be written there."""
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".gif", ".png"):
-        raise ValueError(f"{out}: a picture's name must end in .gif or .png")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{out}: its folder does not exist")
-    return path
+class _Road(NamedTuple):
+    surface: Shapes
+    lane_sides: Shapes
+    kerbs: Shapes
 
 
-def save(episodes: list[tuple[Scenario, Trace]], out: str | os.PathLike[str]) -> None:
-    """Write the episodes one after another as a `.gif` at twice their speed, or the first one's end as a `.png`."""
-    path = picture_path(out)
-    if path.suffix.lower() == ".png":
-        overview(episodes[0][0], Moment.of(episodes[0][1])).save(path)
-        return
-    frames, durations, palette = [], [], _palette()
-    for scenario, trace in episodes:
-        stride = max(-(-len(trace.steps) // _MAX_GIF_FRAMES), 2)
-        for entries in [*range(0, len(trace.steps), stride), len(trace.steps)]:
-            image = frame(scenario, Moment.of(trace, entries))
-            frames.append(image.quantize(palette=palette, dither=Image.Dither.NONE))
-            durations.append(1000 if entries == len(trace.steps) else round(500 * STEP_S * stride))
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
+@functools.lru_cache(maxsize=_CACHED)
+def _road_of(scene: Scene) -> _Road:
+    pieces = piece_outlines(scene.road, _ARC_CORNERS).astype(np.float32)
+    is_lane = (scene.road[:, :3] != scene.road[:, 3:]).any(axis=1)  # the rest are discs between road edges
+    left, right = pieces[is_lane][:, [_ARC_CORNERS - 1, _ARC_CORNERS]], pieces[is_lane][:, [0, -1]]
+    return _Road(Shapes.of(pieces), Shapes.of(np.concat([left, right])), Shapes.of(scene.kerbs.reshape(-1, 2, 2)))
+
+
+def _draw_road(canvas: Canvas, scene: Scene) -> None:
+    road = _road_of(scene)
+    canvas.polygons(road.surface, colours.ROAD)
+    canvas.lines(road.lane_sides, colours.MARKING)
+    canvas.lines(road.kerbs, colours.INK)
+
+
+def _draw_route(canvas: Canvas, scenario: Scenario, width: float) -> None:
+    for lines, colour in ((scenario.off_route, colours.OFF_ROUTE), (scenario.on_route, colours.ON_ROUTE)):
+        for line in lines:
+            canvas.line(line, colour, width)
+    canvas.lines(Shapes.of(scenario.goal_region.reshape(-1, 2, 2)), colours.GOAL)
+    for line, (_, goal) in zip(scenario.on_route, scenario.span, strict=True):
+        near = interpolate(goal + np.array([-1.0, 0, 1]), np.arange(len(line)) * PATH_SPACING_M, line)
+        across = directions(near)[1, ::-1] * [-1, 1] * max(_HALF_LANE_M, 3 / canvas.window.pixels_per_m)
+        canvas.line(near[1] + np.array([across, -across]), colours.GOAL, 4)
+
+
+def _draw_stop_lines(canvas: Canvas, scenario: Scenario, timestep: int) -> None:
+    pass
+
+
+def _draw_track(canvas: Canvas, now: Moment) -> None:
+    for stretch in np.split(now.track, now.gaps):
+        canvas.line(stretch, colours.TRACK, 2)
+    canvas.discs(now.track[list(now.gaps)], 1, colours.TRACK, None)
+
+
+def _draw_log(canvas: Canvas, scenario: Scenario, timestep: int) -> None:
+    """Dots along the logged drive, and the outline of the car where the log is now."""
+    xy, yaw = scenario.log[:, :2], scenario.log[:, 2]
+    canvas.discs(xy[::_LOG_DOT_STEPS], 1.5, colours.LOG, None)
+    now = [min(timestep, len(xy) - 1)]
+    canvas.lines(Shapes.placed(_CAR, xy[now], yaw[now], np.array([scenario.size])), colours.LOG, 1.5)
+
+
+def _draw_road_users(canvas: Canvas, others: RoadUsers, touched: np.ndarray) -> None:
+    """Each kind has its own shape and colour. Whoever the car touches keeps the shape, and gets a ring."""
+    scale = canvas.window.pixels_per_m
+    is_pedestrian, is_cyclist, is_obstacle = (others.kind == k for k in (Kind.PEDESTRIAN, Kind.CYCLIST, Kind.OBSTACLE))
+    bodies = (
+        (is_obstacle, _BOX, _LEAST_BODY, colours.OBSTACLE),
+        (~(is_pedestrian | is_cyclist | is_obstacle), _CAR, _LEAST_BODY, colours.OTHER),
+        (is_cyclist, _ARROW, _LEAST_CYCLIST, colours.CYCLIST),
+    )
+    for is_kind, outline, least, colour in bodies:
+        for chosen, fill in ((is_kind & ~touched, colour), (is_kind & touched, colours.HIT)):
+            if chosen.any():
+                size = np.maximum(others.size[chosen], np.divide(least, scale))
+                canvas.polygons(Shapes.placed(outline, others.xy[chosen], others.yaw[chosen], size), fill, colours.INK)
+    canvas.discs(others.xy[is_pedestrian & ~touched], _PEDESTRIAN_RADIUS, colours.PEDESTRIAN, colours.INK)
+    canvas.discs(others.xy[is_pedestrian & touched], _PEDESTRIAN_RADIUS, colours.HIT, colours.INK)
+    canvas.discs(others.xy[touched], _HIT_RING, None, colours.HIT, 2)
+
+
+def _with_inset(image: Image.Image, scenario: Scenario, now: Moment) -> Image.Image:
+    window, route = _inset(scenario, round(_INSET_SHARE * image.width))
+    inset = route.copy()
+    ImageDraw.Draw(inset).circle(window.pixels(now.xy).tolist(), 3, colours.SDC, colours.WHITE)
+    image.paste(inset, (image.width - inset.width - _INSET_MARGIN, BAR + _INSET_MARGIN))
+    return image
+
+
+@functools.lru_cache(maxsize=_CACHED)
+def _inset(scenario: Scenario, side: int) -> tuple[Window, Image.Image]:
+    canvas = Canvas(Window.around((side, side), scenario.log[:, :2]), colours.GRASS)
+    canvas.polygons(_road_of(scenario.scene).surface, colours.ROAD)
+    _draw_route(canvas, scenario, width=1)
+    image = canvas.finished()
+    ImageDraw.Draw(image).rectangle((0, 0, side - 1, side - 1), None, colours.INK)
+    return canvas.window, image

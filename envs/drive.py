@@ -6,7 +6,6 @@ from typing import Any, Unpack
 import gymnasium as gym
 import numpy as np
 
-from routegym.envs import drawing
 from routegym.envs.engine.batch import each, of_env
 from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
@@ -15,7 +14,7 @@ from routegym.envs.time_limit import limit_of_make
 from routegym.scenarios import Scenario
 from routegym.state import SimulatorState
 from routegym.wrappers.route_reward import STEPPED_PAST_THE_END
-from routegym.wrappers.trace import Trace
+from routegym.wrappers.trace import TERMS, XY, Trace
 
 _UNTRACED_STEPS = 1024  # steps wait this long to enter the trace, which most episodes never need
 
@@ -120,7 +119,11 @@ class DriveEnv(gym.Env):
         return self._trace
 
     def render(self) -> Any:
-        return None if self.render_mode is None else self._episodes.frame(0, drawing.Moment.of(self.trace))
+        if self.render_mode is None:
+            return None
+        trace = self.trace
+        steps = trace.table()
+        return self._episodes.frame(0, steps[:, TERMS].sum(), steps[:, XY], tuple(trace.gaps.tolist()))
 
 
 # skrl recognises an env by its direct bases, so Gymnasium's class is named again.

@@ -11,6 +11,7 @@ from routegym.envs import drawing, observations
 from routegym.envs.engine.batch import Batch, each
 from routegym.envs.engine.pool import Pool
 from routegym.envs.inputs import scenario_set
+from routegym.envs.moment import Moment
 from routegym.envs.parts import Entry
 from routegym.envs.settings import Scenarios, parts_of
 from routegym.envs.time_limit import NO_LIMIT
@@ -176,6 +177,9 @@ class Episodes:
             info.setdefault("reward_terms", {}).update(zip(self.parts.terms, terms[_OWN_TERMS:], strict=True))
         return info
 
-    def frame(self, env: int, now: drawing.Moment) -> np.ndarray:
-        """A picture of an env. Without the route reward, it shows no progress."""
-        return np.array(drawing.frame(self.batch.scenario(env), now if self.config else now._replace(reward=None)))
+    def frame(self, env: int, reward: float, track: np.ndarray | None = None, gaps: tuple[int, ...] = ()) -> np.ndarray:
+        """A picture of an env that has earned `reward` so far. Without the route reward, it shows no progress."""
+        now = Moment.in_batch(self.batch, env, reward if self.config else None)
+        if track is not None:
+            now = now._replace(track=track, gaps=gaps)
+        return np.array(drawing.frame(self.batch.scenario(env), now))

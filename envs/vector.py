@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from routegym.envs import drawing
 from routegym.envs.engine.batch import Batch, each, of_env
 from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
@@ -148,11 +147,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
 
     def frame(self, env: int) -> np.ndarray:
         """A picture of one env."""
-        batch = self.episodes.batch
-        at, column = batch.at.state, batch.column(env)
-        steps = np.array([batch.trace_step(column)])
-        now = drawing.Moment(int(column[at.timestep]), steps, self.returns[env], int(column[at.outcome]))
-        return self.episodes.frame(env, now)
+        return self.episodes.frame(env, self.returns[env])
 
     @functools.cached_property
     def sub_envs(self) -> list[SubEnv]:

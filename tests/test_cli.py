@@ -19,7 +19,9 @@ def test_json_is_all_that_is_printed(folder, capsys):
     assert main(["rollout", ".", "--policy", "log", "--ego", "recorded", "--json", "--out", "a.png"]) == 0
     report = json.loads(capsys.readouterr().out)
     same = {"steps": 29, "return": 2.0, "route_progress": 1.0, "outcome": "goal"}
-    assert report["episodes"] == [{"scenario": f"good/{i}", **same} for i in (10, 11)]
+    assert [{key: episode[key] for key in ("scenario", *same)} for episode in report["episodes"]] == [
+        {"scenario": f"good/{i}", **same} for i in (10, 11)
+    ]
     assert [(item["source"], set(item)) for item in report["skipped"]] == [("bad.xml", {"source", "reason"})]
     assert Image.open("a.png").size == (960, 640)
 
@@ -27,7 +29,7 @@ def test_json_is_all_that_is_printed(folder, capsys):
 def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
     assert main(["rollout", "--episodes", "2", "--policy", "random", "--out", "a.gif"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines if line] == ["scenario", "bend-0-0/sdc", lines[2].split()[0], "2"]
+    assert [lines[i].split()[0] for i in (0, 1, 4, -1)] == ["scenario", "bend-0-0/sdc", "overall", "2"]
     assert Image.open("a.gif").n_frames == (int(lines[1].split()[1]) + 1) // 2 + 1
 
 

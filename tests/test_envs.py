@@ -12,7 +12,7 @@ from helpers import python
 from PIL import ImageColor
 
 from routegym import evaluate
-from routegym.envs import drawing, follow
+from routegym.envs import colours, follow
 from routegym.metrics import ProgressionMetric
 from routegym.wrappers import Outcome, RouteReward, VectorRouteReward
 from routegym.wrappers.infos import TermsArray
@@ -243,7 +243,7 @@ def test_a_frame_shows_the_road_the_paths_the_goal_and_the_cars(generated):
     for each in (env, envs):
         each.reset(options={"scenario": 2})
     frame = env.render()
-    colours = set(map(tuple, frame[24:-24].reshape(-1, 3).tolist()))
-    assert colours >= {ImageColor.getrgb(c) for c in (drawing.ROAD, drawing.ON_ROUTE, drawing.OFF_ROUTE, drawing.GOAL)}
-    assert tuple(frame[208, 320]) == ImageColor.getrgb(drawing.SDC)
+    shown = set(map(tuple, frame[24:-24].reshape(-1, 3).tolist()))
+    assert shown >= {ImageColor.getrgb(c) for c in (colours.ROAD, colours.ON_ROUTE, colours.OFF_ROUTE, colours.GOAL)}
+    assert tuple(frame[208, 320]) == ImageColor.getrgb(colours.SDC)
     np.testing.assert_array_equal(envs.render(), [frame] * 5)

@@ -24,9 +24,9 @@ def test_each_scenario_is_driven_once_as_the_single_env_drives_it(generated, tmp
         close = (pytest.approx(value, abs=1e-4) for value in (sum(rewards), info["route_progress"]))
         expected.append((scenario.name, len(rewards), *close, info["outcome"], contact))
     write_pack(generated, tmp_path / "a.pack")
-    assert routegym.evaluate(creep, generated, batch_size=5).episodes == expected
+    assert [episode[:6] for episode in routegym.evaluate(creep, generated, batch_size=5).episodes] == expected
     result = routegym.evaluate(jax.jit(creep), load(tmp_path / "a.pack"), batch_size=5)
-    assert result.episodes == expected
+    assert [episode[:6] for episode in result.episodes] == expected
     assert sum(rate.value for rate in result.rates.values()) == pytest.approx(1)
 
 

@@ -14,8 +14,9 @@ from helpers import car, lane, scene
 from PIL import ImageColor
 
 from routegym import checks
-from routegym.envs import Simulator, drawing
+from routegym.envs import Simulator, colours, drawing
 from routegym.envs.engine import compiled, cpu
+from routegym.envs.moment import Moment
 from routegym.scenarios import generate
 from routegym.wrappers import plot_episode
 from routegym.wrappers.trace import MAX_ENTRIES, Trace
@@ -78,8 +79,8 @@ def test_pictures_of_many_laps_show_the_circuit_and_no_short_cuts(road, start):
     assert np.nanmin(np.linalg.norm((points[1:] + points[:-1]) / 2, axis=1)) > 16
     assert np.histogram(np.arctan2(*points[np.isfinite(points[:, 0])].T), 36)[0].min() > 10
 
-    moment = drawing.Moment.of(trace)
-    is_track = (np.asarray(drawing.frame(road, moment)) == ImageColor.getrgb(drawing.TRACK)).all(axis=-1)
+    moment = Moment(int(trace.timesteps[-1]), trace.track, 0.0, 0.0, 0.0, 0, tuple(trace.gaps.tolist()))
+    is_track = (np.asarray(drawing.frame(road, moment)) == ImageColor.getrgb(colours.TRACK)).all(axis=-1)
     rows, columns = np.nonzero(is_track)
     points = trace.track[-1] - centre + np.column_stack([columns - 320, 208 - rows]) / 6
     assert moment.timestep == 100_000

@@ -1,0 +1,28 @@
+"""The colours of pictures."""
+
+import functools
+
+import numpy as np
+from PIL import Image, ImageColor
+
+GRASS, ROAD, MARKING, INK, WHITE = "#e4eadc", "#4d525b", "#868c96", "#1d2127", "#ffffff"
+ON_ROUTE, OFF_ROUTE, GOAL = "#3ecf8e", "#ff6b6b", "#ffd43b"
+SDC, TRACK, LOG = "#3b9dff", "#a5d0ff", "#d0a2ff"
+OTHER, PEDESTRIAN, CYCLIST, OBSTACLE, HIT = "#e9ecef", "#ff922b", "#22e3e3", "#a68a64", "#ff2db4"
+RED, AMBER, GREEN = "#ff1f1f", "#ffb300", "#19e619"
+
+_BLENDS = 5  # from a colour to its background
+
+
+@functools.cache
+def palette() -> Image.Image:
+    """For a GIF: the colours, and the blends that their edges make on the road, the caption bars and the grass."""
+    backgrounds = ROAD, INK, GRASS
+    paths = MARKING, ON_ROUTE, OFF_ROUTE, GOAL, TRACK, LOG
+    bodies = SDC, OTHER, PEDESTRIAN, CYCLIST, OBSTACLE, HIT
+    colours = np.array([ImageColor.getrgb(c) for c in (*backgrounds, *paths, *bodies, WHITE, RED, AMBER, GREEN)])
+    share = np.linspace(0, 1, _BLENDS)[:, None, None, None]
+    blends = share * colours[: len(backgrounds), None] + (1 - share) * colours
+    image = Image.new("P", (1, 1))
+    image.putpalette(np.unique(blends.round().astype(np.uint8).reshape(-1, 3), axis=0).tobytes())
+    return image
