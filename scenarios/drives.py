@@ -11,16 +11,17 @@ from routegym.scenarios import walks
 from routegym.scenarios.builder import Builder
 from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.maps import Map
+from routegym.scenarios.phases import started_at
 from routegym.scenarios.road import meets_a_kerb
 from routegym.scenarios.scenario import LEVEL_M, Scenario, Scene, Unusable
 from routegym.scenarios.scenes import with_traffic
 from routegym.scenarios.tracks import resample
-from routegym.scenarios.traffic import tracks_on
+from routegym.scenarios.traffic import Way, traffic_on
+from routegym.scenarios.ways import Ways
 
 ROUTE_M = (150.0, 600.0)
 _UNDRIVEN_M = (30.0, 50.0)  # the least and the most of a line that lies before the start and after the goal
 _ATTEMPTS = 400  # routes tried for a drive. The first half must pass a junction, and the first tenth turn too.
-_LEADER_SHARE = 0.95  # on a long route, a driver who ignores traffic seldom arrives just when a crossing car does
 _TURN_M = 15.0  # a route that gets this far to one side of where it sets off towards cannot be coasted
 _STREAM_M = 90.0  # that other cars drive before they come near the route, and after
 _NEAR_M = 5.0
@@ -29,32 +30,33 @@ _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
 _SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
 _SMALL_MAP_NODES = 8000
 _SAMPLE_M = 20.0
-_TOWN_SPEED_M_S = (8.0, 13.0)  # where the map gives no limit
-_SPEED_M_S = (5.0, 27.0)
+_TOWN_SPEED_M_S = (10.0, 14.0)  # what traffic takes the limit to be, where the map gives none
+_PACE = (0.75, 1.0)  # the share of the limit at which the log cruises
 
 
 class Drives:
     """Makes scenarios on one map."""
 
     def __init__(self, map: Map):
-        self.map, self.graph, self.walks = map, map.graph, walks.Walks(map.graph)
+        self.map, self.graph, self.ways = map, map.graph, Ways(map)
+        self.walks = walks.Walks(map.graph, self.ways.limits, self.ways.lit)
         self._open, self._forks = np.flatnonzero(self.walks.open), np.flatnonzero(self.walks.forks)
-        self._limits = np.array([lane.speed_limit for lane in map.lanes], float)[self.graph.lane]
         self._road, self._kerbs = _Near(map.scene.road[:, [0, 1, 3, 4]]), _Near(map.scene.kerbs)
 
     def scenario(self, seed: int, index: int) -> Scenario:
         """The drive that `seed` and `index` stand for."""
         rng = np.random.default_rng([seed, index])
+        usual = rng.uniform(*_TOWN_SPEED_M_S)
         for attempt in range(_ATTEMPTS if len(self._open) else 0):
-            if (route := self._route(rng, attempt / _ATTEMPTS)) is None:
+            if (route := self._route(rng, attempt / _ATTEMPTS, usual)) is None:
                 continue
             made = self._driven(rng, *route, name=f"drive-{seed}-{index}")
             if made is not None and ROUTE_M[0] <= arc_lengths(made.log)[-1] <= ROUTE_M[1]:
                 return made
         raise Unusable(f"no route of {ROUTE_M[0]:.0f} m or more that a car can drive was found in {_ATTEMPTS} tries")
 
-    def _route(self, rng: np.random.Generator, patience_used: float) -> tuple[np.ndarray, np.ndarray] | None:
-        """A smooth line to drive, and the nodes that it passes; or `None`, if this one will not do."""
+    def _route(self, rng: np.random.Generator, patience_used: float, usual: float) -> tuple[Way, np.ndarray] | None:
+        """A smooth way to drive, and the nodes that it passes; or `None`, if this one will not do."""
         metres = rng.uniform(ROUTE_M[0] + _UNDRIVEN_M[1], ROUTE_M[1] + _UNDRIVEN_M[0])
         at_a_junction = patience_used < 0.5 and len(self._forks) > 0
         node = int(rng.choice(self._forks if at_a_junction else self._open))
@@ -70,26 +72,25 @@ class Drives:
             return None
         if at_a_junction and patience_used < 0.1 and not _turns(smooth):
             return None
-        return smooth, nodes
+        return self.ways.smoothed(self.ways.along(nodes, usual, line), smooth), nodes
 
-    def _driven(self, rng: np.random.Generator, line: np.ndarray, nodes: np.ndarray, name: str) -> Scenario | None:
-        origin = self.map.scene.origin
-        streams = [stream + origin for stream in self._streams(rng, nodes)]
-        sdc, *others = tracks_on(rng, line + origin, streams, self._speed(rng, nodes), _LEADER_SHARE)
-        recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others])
+    def _driven(self, rng: np.random.Generator, route: Way, nodes: np.ndarray, name: str) -> Scenario | None:
+        streams = self._streams(rng, nodes, usual=float(route.limits.mean()))
+        if (traffic := traffic_on(rng, route, streams, pace=rng.uniform(*_PACE))) is None:
+            return None
+        line, origin = route.line, self.map.scene.origin
+        sdc, *others = (track._replace(xy=track.xy + origin) for track in traffic.tracks)
+        lights = started_at(self.ways.lights_near(line, _SHOWN_M), traffic.clock)
+        recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others], lights=lights)
         rows = resample(recording.tracks, origin)
         built = with_traffic(self._scene_around(line), self._graph_around(line), recording.tracks, rows)
         made = Builder(recording, built).attempt(0)
-        return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
+        if not isinstance(made, Scenario) or not _clear_of_kerbs(made):
+            return None
+        return dataclasses.replace(made, time_limit=traffic.time_limit)
 
-    def _speed(self, rng: np.random.Generator, nodes: np.ndarray) -> float:
-        limits = self._limits[nodes][self._limits[nodes] > 0]
-        if not len(limits):
-            return rng.uniform(*_TOWN_SPEED_M_S)
-        return float(np.clip(np.quantile(limits, 0.25) * rng.uniform(0.75, 1), *_SPEED_M_S))
-
-    def _streams(self, rng: np.random.Generator, route: np.ndarray) -> list[np.ndarray]:
-        """Lines for other cars, through places near the route: mostly where lanes cross or join it."""
+    def _streams(self, rng: np.random.Generator, route: np.ndarray, usual: float) -> list[Way]:
+        """Ways for other cars, through places near the route: mostly where lanes cross or join it."""
         graph = self.graph
         pairs = cKDTree(graph.xy[route]).sparse_distance_matrix(graph.tree, _NEAR_M, output_type="ndarray")
         own, other = route[pairs["i"]], pairs["j"]
@@ -97,12 +98,12 @@ class Drives:
         agree = (graph.direction[own] * graph.direction[other]).sum(axis=1)
         crosses = (pairs["v"] < 2) & (agree < 0.95) & ~np.isin(graph.lane[other], graph.lane[route])
         weight = usable * (1 + 60 * crosses)
-        lines = []
+        ways = []
         for node in rng.choice(other, 6, p=weight / weight.sum()).tolist():
-            line = graph.xy[self.walks.through(rng, node, _STREAM_M, _STREAM_M)]
-            if arc_lengths(line)[-1] > _SAMPLE_M:
-                lines.append(line)
-        return lines
+            nodes = self.walks.through(rng, node, _STREAM_M, _STREAM_M)
+            if arc_lengths(graph.xy[nodes])[-1] > _SAMPLE_M:
+                ways.append(self.ways.along(nodes, usual))
+        return ways
 
     def _graph_around(self, line: np.ndarray) -> LaneGraph:
         if len(self.graph.xy) < _SMALL_MAP_NODES:

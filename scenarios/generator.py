@@ -1,5 +1,6 @@
 """Seeded scenarios: a logged drive through a random layout or a given map, and traffic that gets in the way."""
 
+import dataclasses
 import os
 
 import numpy as np
@@ -9,13 +10,12 @@ from routegym.scenarios.builder import scenarios_of
 from routegym.scenarios.drives import Drives
 from routegym.scenarios.layouts import LAYOUTS
 from routegym.scenarios.maps import Map, load_map
+from routegym.scenarios.phases import started_at
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Unusable
 from routegym.scenarios.sets import ScenarioSet
-from routegym.scenarios.traffic import tracks_on
-
-_LEADER_SHARE = 0.7
+from routegym.scenarios.traffic import traffic_on
 
 
 def generate(count: int, seed: int = 0, map: Map | str | os.PathLike[str] | None = None) -> ScenarioSet:
@@ -43,8 +43,12 @@ def _on_a_layout(seed: int, index: int) -> Scenario:
     kind = list(LAYOUTS)[index % len(LAYOUTS)]
     layout = LAYOUTS[kind](rng)
     name = f"{kind}-{seed}-{index}"
-    sdc, *others = tracks_on(rng, layout.route, layout.streams, layout.speed, _LEADER_SHARE)
+    traffic = None
+    while traffic is None:
+        traffic = traffic_on(rng, layout.route, layout.streams, pace=layout.speed / layout.limit)
+    sdc, *others = traffic.tracks
     tracks = [sdc._replace(name=layout.manoeuvre or "sdc"), *others]
-    (scenario,) = scenarios_of(Recording(name, name, layout.lanes, tracks, [0]), "default")
+    recording = Recording(name, name, layout.lanes, tracks, [0], lights=started_at(layout.lights, traffic.clock))
+    (scenario,) = scenarios_of(recording, "default")
     assert isinstance(scenario, Scenario), scenario
-    return scenario
+    return dataclasses.replace(scenario, time_limit=traffic.time_limit)

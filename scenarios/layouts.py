@@ -2,27 +2,42 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from routegym.geometry import arc_lengths, directions, norm, offset, smoothstep
 from routegym.scenarios.lanes import Lane
+from routegym.scenarios.phases import with_cycles
+from routegym.scenarios.recording import Light
+from routegym.scenarios.stopping import Stop
+from routegym.scenarios.traffic import Way
+
+_SIGN_STEP_M_S = 10 / 3.6  # limits are multiples of 10 km/h
+_SLIP_ROAD_SIGN_STEPS = 2  # by which an exit's limit is below its motorway's
+_LIT_SHARE = 0.6  # of T-junctions and crossroads
 
 
 @dataclasses.dataclass
 class Layout:
-    """Lanes, the lines that traffic can take through them from edge to edge, and the SDC's own."""
+    """Lanes and their lights, the ways that traffic can take through them from edge to edge, and the SDC's own."""
 
     width: float
     speed: float = 10.0  # what traffic cruises at
     lanes: list[Lane] = dataclasses.field(default_factory=list)
-    streams: list[np.ndarray] = dataclasses.field(default_factory=list)
-    route: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 2)))
+    lights: list[Light] = dataclasses.field(default_factory=list)  # each at the end of its lane
+    streams: list[Way] = dataclasses.field(default_factory=list)
+    route: Way = dataclasses.field(init=False)
     manoeuvre: str = ""
 
-    def lane(self, centre: np.ndarray) -> int:
-        self.lanes.append(Lane(centre, self.width / 2, []))
+    @property
+    def limit(self) -> float:
+        """The speed limit: the lowest that allows `speed`."""
+        return math.ceil(self.speed / _SIGN_STEP_M_S) * _SIGN_STEP_M_S
+
+    def lane(self, centre: np.ndarray, limit: float | None = None) -> int:
+        self.lanes.append(Lane(centre, self.width / 2, [], speed_limit=limit or self.limit))
         return len(self.lanes) - 1
 
     def connect(self, before: int, after: int) -> int:
@@ -35,11 +50,16 @@ class Layout:
         p, q = a[1] + handle * out, b[0] - handle * into
         return self.lane((1 - t) ** 3 * a[1] + 3 * (1 - t) * t * ((1 - t) * p + t * q) + t**3 * b[0])
 
-    def stream(self, *lanes: int) -> np.ndarray:
-        """Chain lanes into a stream, and return its line."""
+    def stream(self, *lanes: int) -> Way:
+        """Chain lanes into a stream."""
         for before, after in itertools.pairwise(lanes):
             self.lanes[before] = self.lanes[before]._replace(successors=[*self.lanes[before].successors, after])
-        self.streams.append(np.concat([self.lanes[i].centre for i in lanes]))
+        centres = [self.lanes[i].centre for i in lanes]
+        line, sizes = np.concat(centres), [len(centre) for centre in centres]
+        limits = np.repeat([self.lanes[i].speed_limit for i in lanes], sizes)
+        ends = dict(zip(lanes, itertools.accumulate(sizes), strict=True))
+        stops = [Stop(arc_lengths(line[: ends[light.lane]])[-1], light) for light in self.lights if light.lane in ends]
+        self.streams.append(Way(line, limits, sorted(stops, key=lambda stop: stop.arc)))
         return self.streams[-1]
 
 
@@ -79,6 +99,9 @@ def _junction(rng: np.random.Generator, quarters: list[int]) -> Layout:
         middle = _ray(quarter * np.pi / 2 + rng.uniform(-0.15, 0.15), near, near + rng.uniform(55, 75))
         inward[quarter] = [road.lane(offset(middle, (i + 0.5) * road.width)[::-1]) for i in range(count)]
         outward[quarter] = [road.lane(offset(middle, -(i + 0.5) * road.width)) for i in range(count)]
+    if rng.random() < _LIT_SHARE:
+        lights = [Light(lane, road.lanes[lane].centre[-1]) for lanes in inward.values() for lane in lanes]
+        road.lights = with_cycles(rng, lights, road.lanes)
     choices = []
     for a in quarters:
         for turn, name, lanes in ((1, "right", [count - 1]), (2, "straight", range(count)), (3, "left", [0])):
@@ -86,8 +109,8 @@ def _junction(rng: np.random.Generator, quarters: list[int]) -> Layout:
                 before, after = inward[a][i], outward[(a + turn) % 4][i]
                 choices.append((name, road.stream(before, road.connect(before, after), after)))
     road.manoeuvre = str(rng.choice(["left", "straight", "right"]))
-    lines = [line for name, line in choices if name == road.manoeuvre]
-    road.route = lines[rng.integers(len(lines))]
+    ways = [way for name, way in choices if name == road.manoeuvre]
+    road.route = ways[rng.integers(len(ways))]
     return road
 
 
@@ -152,13 +175,15 @@ def motorway_exit(rng: np.random.Generator) -> Layout:
     fork = int(rng.uniform(100, 140))
     road, right, lanes = _motorway(rng, [fork, fork + 150])
     beside = offset(right, -road.width)[fork + 45 : fork + 60]
-    ramp = road.lane(np.concat([beside[:-1], _ramp(rng, beside, 85, -1)]))
+    slower = road.limit - _SLIP_ROAD_SIGN_STEPS * _SIGN_STEP_M_S
+    ramp = road.lane(np.concat([beside[:-1], _ramp(rng, beside, 85, -1)]), slower)
     leave = road.stream(lanes[0][0], road.connect(lanes[0][0], ramp), ramp)
     road.manoeuvre = "take" if rng.random() < 0.7 else "pass"
-    road.route = leave.copy() if road.manoeuvre == "take" else road.streams[rng.integers(len(lanes))]
+    road.route = leave if road.manoeuvre == "take" else road.streams[rng.integers(len(lanes))]
     if road.manoeuvre == "take" and rng.random() < 0.5:  # start one lane over, and change in time
         share = smoothstep((arc_lengths(right[:fork]) - 35) / (fork - 40))
-        road.route[:fork] = offset(right[:fork], road.width * (1 - share))
+        line = np.concat([offset(right[:fork], road.width * (1 - share)), leave.line[fork:]])
+        road.route = leave._replace(line=line)
     return road
 
 

@@ -9,15 +9,24 @@ from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
 _MAX_CURVATURE = 0.19  # per metre; the car's is 0.22, and it needs some to spare
 _HOPELESS_CURVATURE = 0.3  # no cutting of the corner brings this within the car's
 _SMOOTHING_M = (1.5, 3.0)  # the second cuts a tight corner by up to 0.8 m, as drivers do
+_CRAWL_M_S = 1.3  # a lane with a limit below walking pace is as good as closed
+_PAST_THE_LINE_NODES = 5  # by when a car is on the lane that an arrow binds
 _LANE_CHANGE_NODES = 22
 _LANE_CHANGE_CHANCE = 0.012  # at each node that has a lane beside it
 
 
 class Walks:
-    """Walks over the lanes that are open to all cars."""
+    """Walks over the lanes that are open to all cars.
 
-    def __init__(self, graph: LaneGraph):
-        self.graph, self.open = graph, graph.routable & ~graph.reserved
+    Args:
+        graph: The lanes.
+        limits: The speed limit at each node, or NaN.
+        lit: Whether each node is at a stop line. Nobody changes lane there, nor between lanes of different limits.
+    """
+
+    def __init__(self, graph: LaneGraph, limits: np.ndarray, lit: np.ndarray):
+        self.graph, self.open = graph, graph.routable & ~graph.reserved & ~(limits < _CRAWL_M_S)
+        self._limits, self._lit = np.nan_to_num(limits), lit
         self.open &= ~np.isin(graph.lane, _too_tight(graph))
         self._onward, self._back = (self._choices(pairs) for pairs in (graph.joins, graph.joins[::-1]))
         beside = np.concat([graph.left, graph.left[::-1]], axis=1)
@@ -52,8 +61,11 @@ class Walks:
         return np.concat(parts)
 
     def through(self, rng: np.random.Generator, node: int, before: float, after: float) -> np.ndarray:
-        """The nodes of a walk that passes `node`."""
-        return np.concat([self.nodes(rng, node, before, backwards=True)[:0:-1], self.nodes(rng, node, after)])
+        """The nodes of a walk that passes `node`. It does not end at a stop line, where no one light would bind it."""
+        nodes = np.concat([self.nodes(rng, node, before, backwards=True)[:0:-1], self.nodes(rng, node, after)])
+        while len(nodes) > 1 and self._lit[nodes[-_PAST_THE_LINE_NODES:]].any():
+            nodes = nodes[:-1]
+        return nodes
 
     def with_lane_changes(
         self, rng: np.random.Generator, nodes: np.ndarray, metres: float
@@ -65,10 +77,16 @@ class Walks:
             if not (beside := self._beside[1, first:end].tolist()):
                 continue
             other = self.nodes(rng, beside[rng.integers(len(beside))], metres - arc_lengths(line[: at + 1])[-1])
-            if (blended := self._blended(line[at:], self.graph.xy[other])) is not None:
+            blended = self._blended(line[at:], self.graph.xy[other])
+            if blended is not None and self._same_rules(nodes[at:], other):
                 line, nodes = np.concat([line[:at], blended]), np.concat([nodes[:at], other])
                 at += _LANE_CHANGE_NODES
         return line, nodes
+
+    def _same_rules(self, own: np.ndarray, other: np.ndarray) -> bool:
+        """Whether a car that changes from one walk to another is bound by the same rules on either."""
+        both = np.concat([own[: _LANE_CHANGE_NODES + 1], other[: _LANE_CHANGE_NODES + 1]])
+        return not self._lit[both].any() and np.ptp(self._limits[both]) == 0
 
     def _blended(self, own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
         """The line `other`, eased into from `own`, if the two run side by side for long enough."""
