@@ -103,8 +103,10 @@ def last_step(env):
     [(-1, [False, True, Outcome.TIME_LIMIT]), (0, [True, True, Outcome.GOAL]), (1, [True, False, Outcome.GOAL])],
 )
 def test_max_episode_steps_ends_an_episode_alike_however_the_env_is_made(generated, spare_steps, ending):
-    to_goal = evaluate("follow", generated[:1]).episodes[0].steps
-    arguments = {"scenarios": generated, "max_episode_steps": to_goal + spare_steps}
+    episodes = evaluate("follow", generated[:4]).episodes
+    first = [episode.outcome for episode in episodes].index(Outcome.GOAL)
+    to_goal = episodes[first].steps
+    arguments = {"scenarios": generated[first:], "max_episode_steps": to_goal + spare_steps}
     single = gym.make(PAID, **arguments)
     expected = last_step(single)
     assert expected[0] == min(to_goal, to_goal + spare_steps)
