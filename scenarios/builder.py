@@ -73,15 +73,15 @@ class Builder:
         self.has_heights = len(self.scene.road_z) > 0
         self.row_ends = self.rows[:, USER].searchsorted(np.arange(len(recording.tracks) + 1))
 
-    def attempt(self, task: Task | int) -> Scenario | Skipped:
-        """The scenario of a task or of a recorded vehicle, or the reason for none."""
+    def attempt(self, task: Task | int, allowed: int = 0) -> Scenario | Skipped:
+        """The scenario of a task, or of a recorded vehicle that is `allowed` so many steps; or the reason for none."""
         name = f"{self.recording.name}/{(task if isinstance(task, Task) else self.recording.tracks[task]).name}"
         try:
-            return self.planned(name, task) if isinstance(task, Task) else self.recorded(name, task)
+            return self.planned(name, task) if isinstance(task, Task) else self.recorded(name, task, allowed)
         except Unusable as error:
             return Skipped(name, str(error))
 
-    def recorded(self, name: str, user: int) -> Scenario:
+    def recorded(self, name: str, user: int, allowed: int = 0) -> Scenario:
         """The scenario of driving what a recorded vehicle drove, from where it comes onto the map's lanes."""
         rows, size = self.rows[self.row_ends[user] : self.row_ends[user + 1]], self.recording.tracks[user].size
         if not _drives(rows[:, X:]):
@@ -98,7 +98,7 @@ class Builder:
         on_route, off_route = routes.derive_paths(self.graph, routes.match(self.graph, log, level))
         on_route += detours.for_log(self.graph, on_route, log, level)
         plan = tasks.Plan(on_route, off_route, np.empty((0, 4)), log, z)
-        return self._scenario(plan, name=name, sdc_user=user, size=size, first_step=int(steps[driven][0]))
+        return self._scenario(plan, allowed, name=name, sdc_user=user, size=size, first_step=int(steps[driven][0]))
 
     def _on_lanes(self, log: np.ndarray, z: np.ndarray, width: float) -> slice:
         """The steps of a log from where it first drives along a lane to where it last does."""

@@ -84,10 +84,8 @@ class Drives:
         recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others], lights=lights)
         rows = resample(recording.tracks, origin)
         built = with_traffic(self._scene_around(line), self._graph_around(line), recording.tracks, rows)
-        made = Builder(recording, built).attempt(0)
-        if not isinstance(made, Scenario) or not _clear_of_kerbs(made):
-            return None
-        return dataclasses.replace(made, time_limit=traffic.time_limit)
+        made = Builder(recording, built).attempt(0, traffic.time_limit)
+        return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
 
     def _streams(self, rng: np.random.Generator, route: np.ndarray, usual: float) -> list[Way]:
         """Ways for other cars, through places near the route: mostly where lanes cross or join it."""

@@ -1,12 +1,11 @@
 """Seeded scenarios: a logged drive through a random layout or a given map, and traffic that gets in the way."""
 
-import dataclasses
 import os
 
 import numpy as np
 
 from routegym import checks
-from routegym.scenarios.builder import scenarios_of
+from routegym.scenarios.builder import Builder
 from routegym.scenarios.drives import Drives
 from routegym.scenarios.layouts import LAYOUTS
 from routegym.scenarios.maps import Map, load_map
@@ -14,6 +13,7 @@ from routegym.scenarios.phases import started_at
 from routegym.scenarios.progress import progress_bar
 from routegym.scenarios.recording import Recording
 from routegym.scenarios.scenario import Scenario, Unusable
+from routegym.scenarios.scenes import scene_of
 from routegym.scenarios.sets import ScenarioSet
 from routegym.scenarios.traffic import traffic_on
 
@@ -49,6 +49,6 @@ def _on_a_layout(seed: int, index: int) -> Scenario:
     sdc, *others = traffic.tracks
     tracks = [sdc._replace(name=layout.manoeuvre or "sdc"), *others]
     recording = Recording(name, name, layout.lanes, tracks, [0], lights=started_at(layout.lights, traffic.clock))
-    (scenario,) = scenarios_of(recording, "default")
+    scenario = Builder(recording, scene_of(recording)).attempt(0, traffic.time_limit)
     assert isinstance(scenario, Scenario), scenario
-    return dataclasses.replace(scenario, time_limit=traffic.time_limit)
+    return scenario
