@@ -45,6 +45,22 @@ class Surroundings(Protocol):
     def route_ahead(self, distances: jax.Array) -> jax.Array: ...
 
 
+class RoadRules(Protocol):
+    """Answers its questions on the rules of the road."""
+
+    @property
+    def speed_limit(self) -> jax.Array: ...
+
+    @property
+    def stop_line_distance(self) -> jax.Array: ...
+
+    @property
+    def light(self) -> jax.Array: ...
+
+    @property
+    def ran_red_light(self) -> jax.Array: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class StepContext:
     """A batch of envs just after a step, with the envs on the first axis. In the car's frame, x is ahead and y is left.
@@ -63,6 +79,30 @@ class StepContext:
     contact: jax.Array  # (envs,) bool
     outcome: jax.Array  # (envs,) int32: an `Outcome`
     _surroundings: Surroundings
+    _rules: RoadRules
+
+    @property
+    def speed_limit(self) -> jax.Array:
+        """(envs,): in m/s, on the closest on-route path; inf where it is unknown."""
+        return self._rules.speed_limit
+
+    @property
+    def stop_line_distance(self) -> jax.Array:
+        """(envs,): along the route from the front bumper to the next light's stop line; inf if there is none.
+
+        A line is the next until the bumper is 2 m over it, so this goes down to -2.
+        """
+        return self._rules.stop_line_distance
+
+    @property
+    def light(self) -> jax.Array:
+        """(envs,) int32: that line's `Signal`. It is `UNKNOWN` if there is none, or if it does not bind the car."""
+        return self._rules.light
+
+    @property
+    def ran_red_light(self) -> jax.Array:
+        """(envs,) bool: whether the car has passed a stop line at red on this step."""
+        return self._rules.ran_red_light
 
     def road_users(self, k: int, ordered: bool = True) -> NearbyUsers:
         """The `k` road users whose boxes are nearest to the car's centre, within 80 m.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from routegym.envs.dynamics import action_for, pure_pursuit
-from routegym.envs.observations import OBSERVATION_SIZE, View
+from routegym.envs.observations import OBSERVATION_SIZE, RULE_FEATURES, View
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.wrappers.observation import LOOKAHEAD_M
 
@@ -22,7 +22,7 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
     With `speed`, the driver holds that speed instead, whatever is ahead.
     """
     observation = np.asarray(observation)
-    if observation.shape[-1:] != (OBSERVATION_SIZE,):
+    if observation.shape[-1:] not in ((OBSERVATION_SIZE,), (OBSERVATION_SIZE + RULE_FEATURES,)):
         raise ValueError(f"follow needs the default observation, of {OBSERVATION_SIZE} floats, not one of your own")
     view = View.of(observation)
     if speed is None:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from routegym import checks
-from routegym.arrays import Array
+from routegym.arrays import Array, namespace
 from routegym.envs.context import StepContext
 from routegym.geometry import to_frame
 from routegym.scenarios.outline import EDGE_RANGE_M
-from routegym.scenarios.scenario import STEP_S
+from routegym.scenarios.scenario import STEP_S, Signal
 from routegym.wrappers.observation import (
     BOUND,
     DISTANCE_SCALE_M,
@@ -28,6 +28,10 @@ _OWN_SCALE = np.array([20, 1, 15, 3], np.float32)  # speed, yaw rate, length, wi
 _USER_SCALE = np.array([40, 40, 20, 20, 1, 1, 15, 3], np.float32)  # x, y, vx, vy, cos, sin, length, width
 OWN_FEATURES = len(_OWN_SCALE) + ROUTE_FEATURES
 OBSERVATION_SIZE = OWN_FEATURES + _USERS * len(_USER_SCALE)
+_RULE_SCALE = np.array([20, 50], np.float32)  # the speed limit, and the distance to the stop line
+_COLOURS = np.array([Signal.GREEN, Signal.YELLOW, Signal.RED], np.int32)
+RULE_FEATURES = len(_RULE_SCALE) + len(_COLOURS)
+_NO_RULES = np.array([BOUND, BOUND, 0, 0, 0], np.float32)
 
 
 def default(context: StepContext) -> jax.Array:
@@ -45,6 +49,17 @@ def default(context: StepContext) -> jax.Array:
     fields = *_parts(near.xy), relative_vx, vy, *_parts(near.heading), *_parts(near.size)
     users = [field / scale for field, scale in zip(fields, _USER_SCALE, strict=True)]
     return jnp.concat([jnp.clip(block, -BOUND, BOUND) for block in (own, *route, *users)], axis=-1)
+
+
+def rules(context: StepContext) -> jax.Array:
+    """The 5 floats that `rules=True` appends: the speed limit, and the next stop line's distance and light.
+
+    The limit is divided by 20 m/s and the distance by 50 m; each is 2 if it is greater, or there is none. Then come
+    flags for green, yellow and red, which are all 0 if the light is unknown or over 100 m away.
+    """
+    scaled = jnp.stack([context.speed_limit, context.stop_line_distance], axis=-1) / _RULE_SCALE
+    flags = (context.light[:, None] == _COLOURS) & (scaled[:, 1:] < BOUND)
+    return jnp.concat([jnp.minimum(scaled, BOUND), flags.astype(scaled.dtype)], axis=-1)
 
 
 def road_edges(context: StepContext, count: int = 16) -> jax.Array:
@@ -112,10 +127,24 @@ class View(NamedTuple):
     room: Array  # (..., 2): to the left and right edges of the on-route lanes
     distance_left: Array  # (...)
     users: Array  # (..., 8, 8): x, y, relative vx and vy, cos, sin, length, width; all 0 for nobody
+    speed_limit: Array  # (...): inf if unknown. This and the next two are unknown without `rules=True`.
+    stop_line_distance: Array  # (...): from the front bumper; inf if none is within 100 m
+    light: Array  # (...): that line's `Signal`
 
     @classmethod
     def of(cls, observation: Array) -> "View":
-        """Read a NumPy or JAX observation (..., `OBSERVATION_SIZE`)."""
+        """Read a NumPy or JAX observation (..., 87), or (..., 92) under `rules=True`."""
+        xp = namespace(observation)
+        observation, appended = observation[..., :OBSERVATION_SIZE], observation[..., OBSERVATION_SIZE:]
+        if appended.shape[-1] not in (0, RULE_FEATURES) or observation.shape[-1] < OBSERVATION_SIZE:
+            raise ValueError(
+                f"observation must be the default one, of {OBSERVATION_SIZE} floats or {RULE_FEATURES} more under "
+                f"rules=True, not of {observation.shape[-1] + appended.shape[-1]}"
+            )
+        if not appended.shape[-1]:
+            appended = xp.broadcast_to(_NO_RULES, (*observation.shape[:-1], RULE_FEATURES))
+        scaled, flags = appended[..., : len(_RULE_SCALE)], appended[..., len(_RULE_SCALE) :]
+        speed_limit, stop_line_distance = _parts(xp.where(scaled < BOUND, scaled * _RULE_SCALE, xp.inf))
         shape, own = observation.shape[:-1], observation[..., :4] * _OWN_SCALE
         route = observation[..., 4 : OWN_FEATURES - 3].reshape(*shape, 2, -1) * POINT_SCALE_M
         return cls(
@@ -127,4 +156,7 @@ class View(NamedTuple):
             room=observation[..., OWN_FEATURES - 3 : OWN_FEATURES - 1] * ROOM_SCALE_M,
             distance_left=observation[..., OWN_FEATURES - 1] * DISTANCE_SCALE_M,
             users=observation[..., OWN_FEATURES:].reshape(*shape, -1, _USERS).swapaxes(-1, -2) * _USER_SCALE,
+            speed_limit=speed_limit,
+            stop_line_distance=stop_line_distance,
+            light=((flags > 0) * _COLOURS).sum(axis=-1, dtype=xp.int32),
         )

@@ -24,6 +24,7 @@ Term: TypeAlias = Callable[[StepContext], jax.Array]
 Dynamics: TypeAlias = Callable[[Pose, jax.Array], Pose]
 Driver: TypeAlias = Literal["agent", "expert", "log"]
 
+_RULES_KEY = "rules"  # in an observation that is a dict
 _TRIAL_ENVS = 7
 _LONGEST_STEP_M = 4.5  # of a user's dynamics: a car's length, so that it cannot jump over anyone
 
@@ -55,6 +56,7 @@ class Parts:
     observe: Observe = observations.default
     terms: Mapping[str, Term] = dataclasses.field(default_factory=dict)
     dynamics: Dynamics = bicycle
+    rules: bool = False  # whether the rules of the road are observed and enforced
     driver: Driver = "agent"  # who drives the car: `evaluate` can hand it to the expert, or put it on its log
     observation: Entry | dict[str, Entry] = Entry((observations.OBSERVATION_SIZE,), np.dtype(np.float32))  # noqa: RUF009
     users: int = 0  # the most road users that a function asks for in order
@@ -63,12 +65,20 @@ class Parts:
 
     @classmethod
     def checked(
-        cls, observe: Observe | None = None, terms: Mapping[str, Term] | None = None, dynamics: Dynamics | None = None
+        cls,
+        observe: Observe | None = None,
+        terms: Mapping[str, Term] | None = None,
+        dynamics: Dynamics | None = None,
+        rules: bool = False,
     ) -> "Parts":
         """The parts, once each has been tried. Raises an error that names any that will not do."""
         parts, trial = cls(), _Trial()
         if observe is not None:
             parts = dataclasses.replace(parts, observe=observe, observation=trial.observation(observe))
+        if not isinstance(rules, bool | np.bool_):
+            raise ValueError(f"rules must be True or False, not {rules!r:.80}")
+        if rules:
+            parts = dataclasses.replace(parts, rules=True, observation=_with_rules(parts.observation))
         if not isinstance(terms, Mapping | None):
             raise TypeError(f"terms must be a dict of names and functions, not {terms!r:.80}")
         for name, term in (terms or {}).items():
@@ -93,18 +103,36 @@ class Parts:
 
     def observed(self, context: StepContext) -> Any:
         observation = self.observe(context)
+        if self.rules and isinstance(observation, Mapping):
+            observation = {**observation, _RULES_KEY: observations.rules(context)}
+        elif self.rules:
+            observation = jnp.concat([observation, observations.rules(context).astype(observation.dtype)], axis=1)
         return in_32_bits(dict(observation) if isinstance(observation, Mapping) else observation)
 
     @functools.cached_property
     def _key(self) -> tuple[Any, ...]:
         functions = self.observe, self.dynamics, *self.terms.values()
-        return *map(_Identity, functions), tuple(self.terms), self.driver
+        return *map(_Identity, functions), tuple(self.terms), self.rules, self.driver
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parts) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+
+def _with_rules(observation: Entry | dict[str, Entry]) -> Entry | dict[str, Entry]:
+    """An observation's shape once `observations.rules` is added to it."""
+    if isinstance(observation, dict):
+        if _RULES_KEY in observation:
+            raise ValueError(f"rules=True adds the key {_RULES_KEY!r} to the observation, and observe already has it")
+        return dict(sorted({**observation, _RULES_KEY: Entry((observations.RULE_FEATURES,), np.dtype("f4"))}.items()))
+    if len(observation.shape) != 1 or not jnp.issubdtype(observation.dtype, jnp.floating):
+        raise ValueError(
+            f"rules=True appends to the observation, so observe must return one row of floats for each env, or a "
+            f"dict; it returned {observation.dtype} of shape {observation.shape}"
+        )
+    return observation._replace(shape=(observation.shape[0] + observations.RULE_FEATURES,))
 
 
 class _Trial:
@@ -179,6 +207,7 @@ class _Trial:
             contact=_zeros(dtype=bool),
             outcome=_zeros(dtype=jnp.int32),
             _surroundings=self,
+            _rules=_TrialRules(number, number, _zeros(dtype=jnp.int32), _zeros(dtype=bool)),
         )
 
     def road_users(self, k: int, ordered: bool) -> NearbyUsers:
@@ -192,6 +221,13 @@ class _Trial:
 
     def route_ahead(self, distances: jax.Array) -> jax.Array:
         return _zeros(1, 2) + distances[..., None]
+
+
+class _TrialRules(NamedTuple):
+    speed_limit: jax.Array
+    stop_line_distance: jax.Array
+    light: jax.Array
+    ran_red_light: jax.Array
 
 
 class _WrongResult(Exception):

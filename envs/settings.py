@@ -16,6 +16,7 @@ class PartSettings(TypedDict, total=False):
     observe: Observe | None
     terms: Mapping[str, Term] | None
     dynamics: Dynamics | None
+    rules: bool
 
 
 class SimulatorSettings(PartSettings, RewardSettings, total=False):

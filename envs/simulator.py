@@ -23,10 +23,11 @@ from routegym.envs.engine.ragged import select
 from routegym.envs.inputs import checked_indices, scenario_set, traced_actions
 from routegym.envs.parts import Parts
 from routegym.envs.payment import Payment, pay
+from routegym.envs.rules import Rules, enforce
 from routegym.envs.senses import Senses, Sight, sense
 from routegym.envs.settings import Scenarios, SimulatorSettings, check_names, config_of, parts_of
 from routegym.envs.snapshot import snapshot
-from routegym.envs.state import EnvState, TimeStep, terms_type
+from routegym.envs.state import EnvState, Speeding, TimeStep, terms_type
 from routegym.envs.traffic import Traffic, move_traffic
 from routegym.reward import Outcome, RewardConfig, endings
 from routegym.scenarios import ScenarioSet
@@ -44,7 +45,7 @@ class Simulator:
     Args:
         scenarios: A scenario set or a path, all held in memory; by default, generated ones. `Pool` serves
             sets that are too large for that.
-        settings: `observe`, `terms`, `dynamics`, and the fields of `RewardConfig`.
+        settings: `observe`, `terms`, `dynamics`, `rules`, and the fields of `RewardConfig`.
     """
 
     bank: Bank
@@ -102,7 +103,9 @@ class Simulator:
         traffic = move_traffic(world, car.timestep)
         senses = sense(world, state, car, traffic, self.parts.users)
         payment = pay(self.config, world, state, car, senses)
-        context = _context(world, state, car, traffic, senses, payment)
+        rules = Rules(world, state, car, payment.location)
+        payment = enforce(self.config, rules, payment) if self.parts.rules else payment
+        context = _context(world, state, car, traffic, senses, payment, rules)
         return _next_state(state, car, senses, payment), _time_step(self.parts, context, car, payment)
 
     def _reset(self, scenario: jax.Array) -> tuple[EnvState, TimeStep]:
@@ -128,9 +131,11 @@ class Simulator:
             in_goal=zero > 0,
             z=world.values.z,
             cursor=progress.cursor,
+            path=zero,
             touching=jnp.full((len(scenario), NEIGHBOURS), -1, jnp.int32) + zero[:, None],
             trail=Trail.at(pose),
             progress=progress,
+            speeding=Speeding(jnp.zeros_like(pose.x), jnp.zeros_like(pose.x)) if self.parts.rules else None,
         )
 
     def _simulator_state(self, state: EnvState) -> SimulatorState:
@@ -171,7 +176,7 @@ class Simulator:
 
 
 def _context(
-    world: Lookup, state: EnvState, car: Car, traffic: Traffic, senses: Senses, payment: Payment
+    world: Lookup, state: EnvState, car: Car, traffic: Traffic, senses: Senses, payment: Payment, rules: Rules
 ) -> StepContext:
     location = payment.location
     return StepContext(
@@ -186,6 +191,7 @@ def _context(
         contact=senses.contacts.contact,
         outcome=payment.outcome,
         _surroundings=Sight(world, traffic, senses, location),
+        _rules=rules,
     )
 
 
@@ -198,9 +204,11 @@ def _next_state(state: EnvState, car: Car, senses: Senses, payment: Payment) -> 
         in_goal=senses.in_goal,
         z=senses.body.z,
         cursor=payment.location.cursor,
+        path=payment.location.lane.astype(jnp.int32),
         touching=senses.contacts.judged,
         trail=state.trail.extended(car.pose, car.timestep),
         progress=payment.progress,
+        speeding=payment.speeding,
     )
 
 

@@ -12,6 +12,13 @@ from routegym.reward import RewardTerms
 from routegym.reward.payment import Progress
 
 
+class Speeding(NamedTuple):
+    """What an episode has gained by driving over the limit."""
+
+    unpaid: jax.Array  # (...): the share of the route whose pay was withheld
+    steps_saved: jax.Array  # (...)
+
+
 class EnvState(NamedTuple):
     """Episodes in progress, with any batch shape. Positions are relative to the scenario's origin."""
 
@@ -22,9 +29,11 @@ class EnvState(NamedTuple):
     in_goal: jax.Array  # (...) bool: see `SimulatorState`
     z: jax.Array  # (...): the height of the road under the SDC
     cursor: jax.Array  # (..., paths): where the observation follows each on-route path
+    path: jax.Array  # (...) int32: the closest of them
     touching: jax.Array  # (..., 8) int32: the road users whose contact with the SDC has been judged
     trail: Trail
     progress: Progress
+    speeding: Speeding | None  # `None` unless `rules=True`
 
 
 class TimeStep(NamedTuple):

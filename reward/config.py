@@ -66,7 +66,7 @@ class RewardConfig(_Settings):
     Attributes:
         progress_weight: What the whole route is worth.
         goal_bonus: Paid once, on `GOAL`.
-        failure_penalty: Charged once, on `COLLISION`, `OFF_ROAD` or `OFF_ROUTE`.
+        failure_penalty: Charged once, on `COLLISION`, `OFF_ROAD`, `OFF_ROUTE` or `RED_LIGHT`.
         off_route_weight: Charged for each metre that the off-route metric rises; refunded as it falls.
         env_reward_weight: The share of the wrapped env's own reward that is kept.
         goal_tolerance: The arc length before the goal that counts as reaching it; by default, 1.

@@ -16,7 +16,7 @@ _FREE_SAVING_M = 4.0  # scaled: a fifth of the shortest whole route, so it matte
 
 
 class Outcome(enum.IntEnum):
-    """How an episode stands. Of several endings on one step, the first here counts."""
+    """How an episode stands. Of several endings on one step, the first here counts, but `RED_LIGHT` before `GOAL`."""
 
     RUNNING = 0
     COLLISION = 1
@@ -25,9 +25,10 @@ class Outcome(enum.IntEnum):
     GOAL = 4
     ENV_ENDED = 5
     TIME_LIMIT = 6
+    RED_LIGHT = 7  # only in the simulator, under `rules=True`
 
 
-_RUNNING, _COLLISION, _OFF_ROAD, _OFF_ROUTE, _GOAL, _ENV_ENDED, _TIME_LIMIT = map(int, Outcome)
+_RUNNING, _COLLISION, _OFF_ROAD, _OFF_ROUTE, _GOAL, _ENV_ENDED, _TIME_LIMIT, _ = map(int, Outcome)
 
 
 class Progress(NamedTuple):

@@ -7,20 +7,23 @@ from routegym.scenarios.made import build
 from routegym.scenarios.maps import Map, load_map
 from routegym.scenarios.packing import PackReport, write_pack
 from routegym.scenarios.places import Footprint, footprint, unseen
-from routegym.scenarios.recording import Recording, Task, Track
-from routegym.scenarios.scenario import Kind, Scenario, Skipped
+from routegym.scenarios.recording import Light, Recording, Task, Track
+from routegym.scenarios.scenario import Kind, Scenario, Signal, Skipped, StopLines
 from routegym.scenarios.sets import ScenarioSet
 
 __all__ = [
     "Footprint",
     "Kind",
     "Lane",
+    "Light",
     "Map",
     "PackReport",
     "Recording",
     "Scenario",
     "ScenarioSet",
+    "Signal",
     "Skipped",
+    "StopLines",
     "Task",
     "Track",
     "build",

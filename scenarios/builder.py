@@ -1,5 +1,6 @@
 """From a recording to scenarios: the one path that every source takes."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
@@ -11,6 +12,7 @@ from routegym.metrics import OffRouteMetric
 from routegym.scenarios import detours, routes, tasks
 from routegym.scenarios.recording import Recording, Task
 from routegym.scenarios.road import on_road
+from routegym.scenarios.rules import rules_on
 from routegym.scenarios.scenario import (
     CAR_SIZE_M,
     MIN_DRIVE_M,
@@ -146,7 +148,7 @@ class Builder:
             raise Unusable("makes no headway along the lanes")
         if OffRouteMetric().value(distance_to(on_route, log[0]), distance_to(off_route, log[0])):
             raise Unusable("starts off its route")
-        return Scenario(
+        scenario = Scenario(
             scene=self.scene,
             size=(float(np.float32(size[0])), float(np.float32(size[1]))),
             time_limit=max(time_limit(len(log)), allowed),
@@ -158,6 +160,7 @@ class Builder:
             log_z=plan.log_z[: len(log) * self.has_heights].astype(np.float32),
             **fields,
         )
+        return dataclasses.replace(scenario, **rules_on(scenario, self.recording, self.graph))
 
 
 def _drives(log: np.ndarray) -> bool:

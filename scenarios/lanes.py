@@ -107,6 +107,7 @@ class LaneGraph:
         check_lanes(len(lanes), (end - begin).sum(), rows[:, 2].max())
         counts = np.ceil((end - begin) / NODE_SPACING_M).astype(int) + 1
         self.lane, place = ranges(counts)
+        self.source = self.lane  # each node's lane in the whole map, which a `part` keeps
         self.first, self.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         at = begin[self.lane] + place * ((end - begin) / np.maximum(counts - 1, 1))[self.lane]
         nodes = interpolate(at, arc, rows)
@@ -196,7 +197,7 @@ class LaneGraph:
         part.lane, place = ranges(counts)
         part.first, part.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         nodes, own = self.first[lanes][part.lane] + place, np.arange(len(place))
-        for name in ("xy", "half_width", "z", "direction", "routable", "reserved"):
+        for name in ("xy", "half_width", "z", "direction", "routable", "reserved", "source"):
             setattr(part, name, getattr(self, name)[nodes])
         part.tree = cKDTree(part.xy, balanced_tree=False)
 

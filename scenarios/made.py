@@ -1,13 +1,20 @@
 """Scenarios from a recording that was made in code."""
 
+import math
+import numbers
+from collections.abc import Sequence
+
 import numpy as np
 
 from routegym import checks
+from routegym.geometry import distance_to
 from routegym.scenarios.builder import Ego, check_ego, scenarios_of
 from routegym.scenarios.lanes import Lane
-from routegym.scenarios.recording import Recording, Task, Track
+from routegym.scenarios.recording import COLOURS, Light, Recording, Task, Track
 from routegym.scenarios.scenario import Kind, Scenario, Skipped, Unusable
 from routegym.scenarios.sets import ScenarioSet
+
+_MAX_TO_STOP_M = 100.0  # from a light's lane to its stop line, which may be on the lane before
 
 
 def build(recording: Recording, ego: Ego = "default") -> ScenarioSet:
@@ -30,6 +37,7 @@ def build(recording: Recording, ego: Ego = "default") -> ScenarioSet:
         tasks=tasks,
         edges=[_with_heights(f"edges[{i}]", line) for i, line in enumerate(recording.edges)],
         kerbs=[_with_heights(f"kerbs[{i}]", line) for i, line in enumerate(recording.kerbs)],
+        lights=[_light(f"lights[{i}]", light, lanes) for i, light in enumerate(recording.lights)],
     )
     try:
         items = list(scenarios_of(checked, ego))
@@ -50,6 +58,8 @@ def _lane(name: str, lane: Lane, count: int) -> Lane:
         raise ValueError(f"{name} needs at least two points, and a half_width above 0")
     z = _each(f"{name}.z", _heights(lane.centre, lane.z), (len(centre),))
     successors = [_index(f"{name}.successors", other, count) for other in lane.successors]
+    if not isinstance(lane.speed_limit, numbers.Real) or lane.speed_limit <= 0:
+        raise ValueError(f"{name}.speed_limit must be above 0 m/s, or NaN if unknown, not {lane.speed_limit!r}")
     return lane._replace(centre=centre, half_width=half_width, successors=successors, z=z)
 
 
@@ -85,6 +95,34 @@ def _task(name: str, task: Task | int, lanes: int, tracks: int) -> Task | int:
         goal_areas=[checks.points(f"{name}.goal_areas[{i}]", area) for i, area in enumerate(task.goal_areas)],
         goal_lanes=[_index(f"{name}.goal_lanes", lane, lanes) for lane in task.goal_lanes],
     )
+
+
+def _light(name: str, light: Light, lanes: list[Lane]) -> Light:
+    _check_type(name, light, Light)
+    lane = _index(f"{name}.lane", light.lane, len(lanes))
+    if np.shape(light.stop) not in ((2,), (3,)):
+        raise ValueError(f"{name}.stop must be one point, x and y, not {light.stop!r:.60}")
+    stop = checks.points(f"{name}.stop", [light.stop])[0]
+    if (distance := distance_to([lanes[lane].centre], stop)) > _MAX_TO_STOP_M:
+        raise ValueError(f"{name}.stop is {distance:.0f} m from lanes[{lane}], whose stop line it should be")
+    if not isinstance(light.offset, numbers.Real) or not math.isfinite(light.offset):
+        raise ValueError(f"{name}.offset must be a finite number of seconds, not {light.offset!r}")
+    if not isinstance(light.right_on_red, bool | np.bool_):
+        raise ValueError(f"{name}.right_on_red must be True or False, not {light.right_on_red!r}")
+    return light._replace(lane=lane, stop=stop, cycle=_cycle(f"{name}.cycle", light.cycle))
+
+
+def _cycle(name: str, cycle: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
+    try:
+        phases = [(float(seconds), colour) for seconds, colour in cycle]
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be pairs of seconds and a colour, not {cycle!r:.60}") from None
+    for i, (seconds, colour) in enumerate(phases):
+        if not isinstance(colour, str) or colour not in COLOURS:
+            raise ValueError(f"{name}[{i}] has the colour {colour!r}; the colours are {', '.join(map(repr, COLOURS))}")
+        if not seconds >= 0 or (seconds == np.inf and i < len(phases) - 1):
+            raise ValueError(f"{name}[{i}] lasts {seconds} s: it must be at least 0, and only the last may be infinite")
+    return phases
 
 
 def _check_type(name: str, value: object, kind: type) -> None:

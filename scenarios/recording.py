@@ -8,9 +8,11 @@ import numpy as np
 
 from routegym.arrays import Array
 from routegym.scenarios.lanes import Lane
-from routegym.scenarios.scenario import CAR_SIZE_M, Kind, Unusable
+from routegym.scenarios.scenario import CAR_SIZE_M, Kind, Signal, Unusable
 
 MAX_BYTES = 100_000_000  # of a file, or of a record in one
+COLOURS = {signal.name.lower(): signal for signal in Signal}
+_EARLY_S = 0.005  # a change that is due this soon has come: times are rounded, and recorded ones jitter
 
 
 def check_size(path: Path) -> None:
@@ -49,11 +51,20 @@ class Light(NamedTuple):
     """A traffic light, as it binds one lane. An arrow's stop line may lie on the lane before."""
 
     lane: int
-    stop: np.ndarray  # (2,): where its stop line crosses the lane's centre
-    cycle: Sequence[
-        tuple[float, str]
-    ] = ()  # seconds of "green", "yellow", "red" or "unknown" in turn; the last may be infinite
+    stop: Array  # (2,): where its stop line crosses the lane's centre
+    # Seconds of "green", "yellow", "red" or "unknown" in turn. If the last are infinite, it does not repeat.
+    cycle: Sequence[tuple[float, str]] = ()
     offset: float = 0.0  # the time at which a cycle begins
+    right_on_red: bool = False  # whether a car may turn right while it is red
+
+    def signals(self, times: Array) -> np.ndarray:
+        """Its `Signal` at each of these times, in seconds from the recording's start."""
+        ends = np.cumsum([0.0, *(seconds for seconds, _ in self.cycle)])
+        since = np.asarray(times, float) - self.offset + _EARLY_S
+        if 0 < ends[-1] < np.inf:
+            since = since % ends[-1]
+        phases = [Signal.UNKNOWN, *(COLOURS[colour] for _, colour in self.cycle), Signal.UNKNOWN]
+        return np.array(phases, np.int8)[ends.searchsorted(since, "right")]
 
 
 class Recording(NamedTuple):

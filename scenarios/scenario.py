@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from routegym import checks
+from routegym.geometry import directions, interpolate, project
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.state import Paths, RoadUsers
 
@@ -15,9 +18,11 @@ STEP_S = 0.1  # the simulator's step
 PATH_SPACING_M = 2.5  # even spacing lets the simulator find a point from its arc length with no search
 CAR_SIZE_M = (4.5, 1.9)  # length and width, where a source gives none
 LEVEL_M = 3.0  # what is this far above or below a car is on another level
+CREEP_M = 2.0  # a front bumper may be this far over a stop line, as real drivers' often are, and not have passed it
 MIN_DRIVE_M = 5.0
 MAX_PATHS = 16
 MAX_CROWD = 4096  # road users at one step
+_SAME_LINE_M = 1.0  # paths that share a lane share its stop line
 
 STEP, USER, X, Y, YAW, VX, VY, LENGTH, WIDTH = range(9)
 """The columns of `Scene.traffic`."""
@@ -33,6 +38,23 @@ class Kind(enum.IntEnum):
     OBSTACLE = 4  # such as a cone, a wall or a building
 
 
+class Signal(enum.IntEnum):
+    """What a traffic light shows."""
+
+    UNKNOWN = 0
+    GREEN = 1
+    YELLOW = 2
+    RED = 3
+
+
+class StopLines(NamedTuple):
+    """Where the on-route paths meet a light's stop line."""
+
+    xy: np.ndarray  # (n, 2), relative to the scenario's origin
+    yaw: np.ndarray  # (n,): the direction of travel
+    light: np.ndarray  # (n,) int32: a `Signal`
+
+
 class Unusable(ValueError):
     """Something that was read cannot become a scenario. The message is the reason."""
 
@@ -44,8 +66,8 @@ class Skipped(NamedTuple):
     reason: str
 
 
-def _no_rows(*columns: int) -> Callable[[], np.ndarray]:
-    empty = np.empty((0, *columns), np.float32)
+def _no_rows(*columns: int, dtype: type = np.float32) -> Callable[[], np.ndarray]:
+    empty: np.ndarray = np.empty((0, *columns), dtype)
     return lambda: empty
 
 
@@ -113,6 +135,12 @@ class Scenario:
     span: np.ndarray  # (on-route paths, 2): the arc lengths of the start and of the goal
     goal_region: np.ndarray = field(default_factory=_no_rows(4))  # the edges of anticlockwise outlines to enter
     log_z: np.ndarray = field(default_factory=_no_rows())  # (steps,), if the scene has heights
+    speed_limits: tuple[np.ndarray, ...] = ()  # at each point of each on-route path, inf where unknown; or none
+    # Stop lines, in order. Every on-route path has one at each junction with lights.
+    stop_arcs: np.ndarray = field(default_factory=_no_rows(0))  # (on-route paths, lines)
+    stop_lights: np.ndarray = field(default_factory=_no_rows(0, dtype=np.int32))  # likewise: a row of `signals`
+    signals: np.ndarray = field(default_factory=_no_rows(0, dtype=np.int8))  # (lights, timesteps); unknown after those
+    binding_signals: np.ndarray = field(default_factory=_no_rows(0, dtype=np.int8))  # unknown where they do not bind
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name}>"
@@ -129,6 +157,32 @@ class Scenario:
         x, y = (np.where(paths.valid, v + o, 0) for v, o in zip((paths.x, paths.y), paths.origin, strict=True))
         arc = np.where(paths.on_route[:, None], np.arange(x.shape[1]) * PATH_SPACING_M, paths.arc_length)
         return paths._replace(x=x, y=y, arc_length=arc, origin=self.origin)
+
+    def stop_lines(self, timestep: int) -> StopLines:
+        """The stop lines on the route, with what their lights show `timestep` steps into the episode."""
+        known = checks.whole_number("timestep", timestep) < self.signals.shape[1]
+        rows = np.empty((0, 4))
+        for path, arcs, lights in zip(self.on_route, self.stop_arcs, self.stop_lights, strict=False):
+            knots = np.arange(len(path)) * PATH_SPACING_M
+            x, y, cos, sin = interpolate(arcs, knots, np.column_stack([path, directions(path)])).T
+            own = np.column_stack([x, y, np.arctan2(sin, cos), self.signals[lights, timestep] if known else 0 * x])
+            shared = (np.hypot(x[:, None] - rows[:, 0], y[:, None] - rows[:, 1]) < _SAME_LINE_M).any(axis=1)
+            rows = np.concat([rows, own[~shared]])
+        return StopLines(rows[:, :2].astype(np.float32), rows[:, 2].astype(np.float32), rows[:, 3].astype(np.int32))
+
+    def speed_limit_at(self, xy: ArrayLike) -> np.ndarray:
+        """The limits (...) in m/s on the route closest to points (..., 2), relative to `origin`; inf if unknown."""
+        points = np.asarray(xy, float)
+        if points.shape[-1:] != (2,):
+            raise ValueError(f"xy must have shape (..., 2), not {points.shape}")
+        if not self.speed_limits:
+            return np.full(points.shape[:-1], np.inf)[()]
+        rows = [np.column_stack(pair) for pair in zip(self.on_route, self.speed_limits, strict=True)]
+        start, end = np.concat([own[:-1] for own in rows]), np.concat([own[1:] for own in rows])
+        x, y = points[..., :1] - start[:, 0], points[..., 1:] - start[:, 1]
+        share, squared = project(x, y, *(end[:, :2] - start[:, :2]).T)
+        limits = np.where(share < 0.5, start[:, 2], end[:, 2])
+        return np.take_along_axis(limits, squared.argmin(axis=-1)[..., None], axis=-1)[..., 0][()]
 
     def others(self, timestep: int, delays: Delays | None = None) -> RoadUsers:
         """The other road users, `timestep` steps into the episode: on their logs, or as `delays` holds them up."""

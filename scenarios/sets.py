@@ -34,6 +34,9 @@ class Summary(NamedTuple):
     line: (
         np.ndarray
     )  # at least the points of the longest on-route path, and of all off-route ones with a gap after each
+    speed_limits: np.ndarray  # 1 if any is known
+    stop_lines: np.ndarray  # on each on-route path
+    signals: np.ndarray  # lights times steps
 
 
 def summarise(scenario: Scenario) -> tuple[int, ...]:
@@ -52,6 +55,9 @@ def summarise(scenario: Scenario) -> tuple[int, ...]:
         "generated": int(places.is_generated(scene)),
         "log": len(scenario.log),
         "line": max(*map(len, scenario.on_route), sum(map(len, scenario.off_route)) + len(scenario.off_route)),
+        "speed_limits": int(len(scenario.speed_limits) > 0),
+        "stop_lines": scenario.stop_arcs.shape[1],
+        "signals": scenario.signals.size,
     }
     return tuple(entry[name] for name in Summary._fields)
 

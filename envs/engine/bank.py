@@ -20,7 +20,7 @@ EDGES_AT_ONCE = 128
 MAX_EDGES_IN_RANGE = 2**13  # pieces in one bucket
 _MAX_USERS_AT_ONCE = 64  # only the envs in a denser scene pay for the rest
 _IN_STARTS = "first_step", "last_step", "road_bucket", "branch_bucket", "kerb_bucket", "edge_bucket", "goal_region"
-_IN_POINTS = "log", "branches", "first_point"
+_IN_POINTS = "log", "branches", "stop_lines", "first_point"
 
 
 class Bank(NamedTuple):
@@ -53,8 +53,10 @@ class Places(NamedTuple):
     time_limit: Array
     log_steps: Array
     branch_points: Array
-    log: Array  # this and the next two are in `points`
+    signal_steps: Array
+    log: Array  # this and the next three are in `points`
     branches: Array
+    stop_lines: Array  # see `rulebook`
     first_point: Array  # (..., paths)
     segments: Array  # (..., paths)
 
@@ -147,6 +149,8 @@ class Layout(NamedTuple):
     kerbs: bool  # whether any scenario has these; if none has, they cost nothing
     goal_regions: bool
     heights: bool
+    speed_limits: bool
+    stop_lines: int  # the most on a path
 
     @classmethod
     def of(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float, edges: int) -> "Layout":
@@ -166,6 +170,8 @@ class Layout(NamedTuple):
             kerbs=bool(summary.kerbs.any()),
             goal_regions=bool(summary.goal_edges.any()),
             heights=bool(summary.heights.any()),
+            speed_limits=bool(summary.speed_limits.any()),
+            stop_lines=int(summary.stop_lines.max()),
         )
 
     @property

@@ -20,6 +20,7 @@ from routegym.envs.engine.bank import (
 )
 from routegym.envs.engine.grid import CELL_M, Grid, build_grid
 from routegym.envs.engine.ragged import laid_out
+from routegym.envs.engine.rulebook import path_fields, stop_line_blocks
 from routegym.geometry import norm
 from routegym.reward import RewardConfig
 from routegym.scenarios import Scenario
@@ -220,8 +221,9 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
     path = padded_runs(np.array([len(s.on_route) for s in scenarios]), layout.paths)
     lines = [line for s in scenarios for line in s.on_route]
     sizes, span = np.array([len(line) for line in lines]), np.concat([s.span for s in scenarios])
-    points, first_point = laid_out(np.concat(lines).T, np.append(0, np.cumsum(sizes)))
+    points, first_point = laid_out(path_fields(scenarios, layout), np.append(0, np.cumsum(sizes)))
     (logs, log_starts), (branch_lines, line_starts) = _logs(scenarios), _branch_lines(scenarios)
+    stop_lines, stop_line_starts = stop_line_blocks(scenarios, layout)
 
     segments = branches.flat, kerbs.flat, edges.flat, goals
     after_branches, after_kerbs, after_edges, _ = np.cumsum([len(flat) for flat in segments])
@@ -244,8 +246,10 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         time_limit=[s.time_limit for s in scenarios],
         log_steps=[len(s.log) for s in scenarios],
         branch_points=np.diff(line_starts) // 3,
+        signal_steps=[s.signals.shape[1] for s in scenarios],
         log=len(points) + log_starts[:-1],
         branches=len(points) + len(logs) + line_starts[:-1],
+        stop_lines=len(points) + len(logs) + len(branch_lines) + stop_line_starts,
         first_point=first_point[path],
         segments=sizes[path] - 1,
     )
@@ -258,7 +262,7 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         places=np.column_stack(places).astype(np.int32),
         values=np.column_stack(values).astype(np.float32),
         starts=np.concat(runs, dtype=np.int32),
-        points=np.concat([points, logs, branch_lines]),
+        points=np.concat([points, logs, branch_lines, stop_lines]),
         traffic=traffic,
         road=road.flat,
         segments=np.concat(segments),

@@ -75,6 +75,7 @@ class Pool:
             summary.goal_edges,
             summary.log,
             summary.line,
+            summary.signals,
         )
         largest = np.unique([size.argmax() for size in sizes])
         sample = np.setdiff1d(sample, largest) if len(sample) > len(largest) else sample
