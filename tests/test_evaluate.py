@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import gymnasium as gym
 import jax
 import numpy as np
@@ -5,7 +8,8 @@ import pytest
 from scipy.stats import binomtest
 
 import routegym
-from routegym.envs import Rate
+from routegym.envs import Rate, follow
+from routegym.reward import Outcome
 from routegym.scenarios import load, write_pack
 
 
@@ -39,3 +43,104 @@ def test_rates_carry_wilsons_interval(hits, count):
 def test_a_bad_policy_is_named(generated, policy, message):
     with pytest.raises(ValueError, match=message):
         routegym.evaluate(policy, generated, batch_size=5)
+
+
+class Remembers:
+    """Steers by the route, and brakes for a while at a step that only its memory can tell."""
+
+    def __init__(self):
+        self.steps, self.begun = np.full(5, -1000), 0
+
+    def reset(self, mask):
+        self.steps[mask] = 0
+        self.begun += mask.sum()
+
+    def __call__(self, observation):
+        self.steps += 1
+        return creep(observation) - np.outer((self.steps > 20) & (self.steps <= 30), (0.5, 0))
+
+
+@pytest.mark.parametrize("style", ["reset", "episode_start"])
+def test_a_policy_with_memory_is_told_once_of_each_episode_and_trajectories_show_what_it_did(generated, style):
+    memory = Remembers()
+
+    def function(observation, episode_start):
+        memory.reset(episode_start)
+        return memory(observation)
+
+    result = routegym.evaluate(memory if style == "reset" else function, generated, batch_size=5, record="all")
+    assert memory.begun == len(generated)
+    for index, (trajectory, episode) in enumerate(zip(result.trajectories, result.episodes, strict=True)):
+        assert (trajectory.episode, trajectory.scenario, len(trajectory.xy)) == (
+            index,
+            episode.scenario,
+            episode.steps + 1,
+        )
+        assert np.flatnonzero(trajectory.action[:, 0]).tolist() == list(range(21, min(episode.steps, 30) + 1))
+
+
+def test_a_reset_that_takes_no_mask_is_left_alone_with_a_warning(generated):
+    class Seeded:
+        __call__ = staticmethod(creep)
+
+        def reset(self, seed=None):
+            raise AssertionError
+
+    with pytest.warns(UserWarning, match=r"reset\(mask\)"):
+        routegym.evaluate(Seeded(), generated, batch_size=5)
+
+
+def test_a_saved_trajectory_is_what_the_single_env_drives_with_its_actions(generated, tmp_path):
+    def dawdle(observation):  # for episodes of many hundred steps
+        return creep(observation) + np.outer(0.1 - observation[:, 0], (5, 0))
+
+    slow = [dataclasses.replace(scenario, time_limit=700) for scenario in generated]
+    routegym.evaluate(dawdle, slow, batch_size=5, record="all").save_trajectories(tmp_path / "a.npz")
+    saved = dict(np.load(tmp_path / "a.npz", allow_pickle=False))
+    index = int(np.diff(saved["offsets"]).argmax())
+    rows = slice(*saved["offsets"][index : index + 2])
+    assert rows.stop - rows.start > 600
+    env = gym.make("routegym/RouteDrive-v0", scenarios=generated).unwrapped
+    env.reset(options={"scenario": index})
+    assert saved["scenario"][index] == env.scenario.name
+    for action, xy, reward in zip(*(saved[name][rows][1:100] for name in ("action", "xy", "reward")), strict=True):
+        assert env.step(action)[1] == pytest.approx(reward, abs=1e-5)
+        np.testing.assert_allclose(env.simulator_state.map_xy, xy, atol=1e-3)
+    assert np.linalg.norm(np.diff(saved["xy"][rows][100:], axis=0), axis=1) == pytest.approx(0.2, abs=0.02)
+
+
+def test_the_failed_episodes_are_kept_and_drawn_as_they_were_scored(generated, tmp_path):
+    named = [dataclasses.replace(scenario, name="../a\n/b") for scenario in generated]
+    rng = np.random.default_rng(0)
+
+    def shaky(observation):
+        return follow(observation) + rng.normal(0, 0.35, (5, 2))
+
+    result = routegym.evaluate(shaky, named, batch_size=5, record="failed", failures=tmp_path / "new" / "folder")
+    failed = {i: episode for i, episode in enumerate(result.episodes) if episode.outcome != Outcome.GOAL}
+    assert 0 < len(failed) < len(named)
+    assert {t.episode: len(t.xy) - 1 for t in result.trajectories} == {i: e.steps for i, e in failed.items()}
+    files = sorted(str(path.relative_to(tmp_path / "new" / "folder")) for path in tmp_path.rglob("*.png"))
+    assert files == [f"{i:05}-_a_b-{episode.outcome.name.lower()}.png" for i, episode in failed.items()]
+
+
+def test_the_table_and_the_json_hold_the_same_figures(generated):
+    result = routegym.evaluate(creep, generated, batch_size=5)
+    report = json.loads(result.to_json(), parse_constant=pytest.fail)
+    scores = [episode["driving_score"] for episode in report["episodes"]]
+    assert type(result.driving_score) is float
+    assert report["overall"]["driving_score"]["value"] == pytest.approx(np.mean(scores), abs=1e-6)
+    assert result.driving_score == pytest.approx(np.mean(scores), abs=1e-6)
+    assert all(low <= value <= high for value, low, high in result.overall.values())
+    lines = result.table().splitlines()
+    assert [float(line.split()[5]) for line in lines[1:29]] == pytest.approx(scores, abs=1e-3)
+    assert lines[30:] == result.table(episodes=False).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"record": "some"}, "record must be"), ({"record": -1}, "record must be"), ({"failures": True}, "failures must")],
+)
+def test_a_bad_argument_is_named(generated, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        routegym.evaluate(creep, generated, **arguments)
