@@ -9,6 +9,7 @@ GRASS, ROAD, MARKING, INK, WHITE = "#e4eadc", "#4d525b", "#868c96", "#1d2127", "
 ON_ROUTE, OFF_ROUTE, GOAL = "#3ecf8e", "#ff6b6b", "#ffd43b"
 SDC, TRACK, LOG = "#3b9dff", "#a5d0ff", "#d0a2ff"
 OTHER, PEDESTRIAN, CYCLIST, OBSTACLE, HIT = "#e9ecef", "#ff922b", "#22e3e3", "#a68a64", "#ff2db4"
+TRAIL = "#b4b9c0"  # shows on the road and on the grass
 RED, AMBER, GREEN = "#ff1f1f", "#ffb300", "#19e619"
 
 _BLENDS = 5  # from a colour to its background

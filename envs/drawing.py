@@ -30,9 +30,9 @@ _BOX = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 _ARROW = np.array([[1, 0], [-1, 1], [-0.5, 0], [-1, -1]])
 # In pixels, so that they can be seen at any scale:
 _PEDESTRIAN_RADIUS = 4.5
-_LEAST_CYCLIST = 15, 10  # length and width
+_LEAST_CYCLIST = 18, 13  # length and width
 _LEAST_BODY = 5, 4
-_HIT_RING = 15
+_HIT_RING = 15  # a radius
 
 
 def frame(scenario: Scenario, now: Moment) -> Image.Image:
@@ -59,7 +59,7 @@ def _picture(window: Window, scenario: Scenario, now: Moment, trails: Sequence[n
     _draw_route(canvas, scenario, width=2)
     _draw_stop_lines(canvas, scenario, now.timestep)
     for trail in trails:
-        canvas.line(trail, colours.OTHER, 1)
+        canvas.line(trail, colours.TRAIL, 1.5)
     _draw_track(canvas, now)
     _draw_log(canvas, scenario, now.timestep)
     car = Shapes.placed(_CAR, now.xy[None], np.array([now.yaw]), np.array([scenario.size]))
@@ -123,7 +123,7 @@ def _draw_log(canvas: Canvas, scenario: Scenario, timestep: int) -> None:
 
 
 def _draw_road_users(canvas: Canvas, others: RoadUsers, touched: np.ndarray) -> None:
-    """Each kind has its own shape and colour. Whoever the car touches keeps the shape, and gets a ring."""
+    """Each kind has its own shape and colour. Whoever the car touches keeps the shape, and gets a ring if small."""
     scale = canvas.window.pixels_per_m
     is_pedestrian, is_cyclist, is_obstacle = (others.kind == k for k in (Kind.PEDESTRIAN, Kind.CYCLIST, Kind.OBSTACLE))
     bodies = (
@@ -138,7 +138,8 @@ def _draw_road_users(canvas: Canvas, others: RoadUsers, touched: np.ndarray) -> 
                 canvas.polygons(Shapes.placed(outline, others.xy[chosen], others.yaw[chosen], size), fill, colours.INK)
     canvas.discs(others.xy[is_pedestrian & ~touched], _PEDESTRIAN_RADIUS, colours.PEDESTRIAN, colours.INK)
     canvas.discs(others.xy[is_pedestrian & touched], _PEDESTRIAN_RADIUS, colours.HIT, colours.INK)
-    canvas.discs(others.xy[touched], _HIT_RING, None, colours.HIT, 2)
+    is_small = others.size[:, 0] * scale < 2 * _HIT_RING
+    canvas.discs(others.xy[touched & is_small], _HIT_RING, None, colours.HIT, 2)
 
 
 def _with_inset(image: Image.Image, scenario: Scenario, now: Moment) -> Image.Image:

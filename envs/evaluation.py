@@ -10,7 +10,7 @@ import numpy as np
 from routegym import checks
 from routegym.envs import observations, outputs, pictures, readings
 from routegym.envs.engine.batch import Batch, each
-from routegym.envs.engine.pool import Pool
+from routegym.envs.engine.pool import DEFAULT_SIZE, Pool
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.measures import Episode, Tally
 from routegym.envs.parts import Parts
@@ -59,7 +59,7 @@ def evaluate(
     folder = None if failures is None else outputs.made_folder("failures", failures)
     needs_failed = record == "failed" or folder is not None
 
-    batch = Batch(Pool.unfilled(scenarios, None if scenarios.in_memory else count, config, parts), count)
+    batch = Batch(Pool.unfilled(scenarios, _pool_size(scenarios, count), config, parts), count)
     schedule, tally, recorder = Schedule(batch), Tally(batch), Recorder(batch)
     episodes: dict[int, Episode] = {}
     kept: dict[int, Trajectory] = {}
@@ -83,6 +83,11 @@ def evaluate(
             bar.update(len(ended))
     order = sorted(kept)
     return Evaluation([episodes[i] for i in sorted(episodes)], [kept[i] for i in order], _only(scenarios, order))
+
+
+def _pool_size(scenarios: ScenarioSet, count: int) -> int:
+    """Twice the batch, so that the long episodes of one half have mostly ended when the other half is used up."""
+    return max(2 * count, DEFAULT_SIZE) if scenarios.in_memory else 2 * count
 
 
 def _only(scenarios: ScenarioSet, indices: list[int]) -> ScenarioSet:
