@@ -60,7 +60,7 @@ def _status(now: Moment, speed_limit: float, touched: list[Kind]) -> list[tuple[
     if touched:
         who = "road user" if touched[0] == Kind.UNKNOWN else touched[0].name.lower()
         entries.append((f"with {who}" if now.outcome == Outcome.COLLISION else f"touching {who}", colours.HIT))
-    if now.ran_red_light and ending != "RED LIGHT":
+    if now.ran_red_light and now.outcome != Outcome.RED_LIGHT:
         entries.append(("ran a red light", colours.OFF_ROUTE))
     return entries
 

@@ -14,7 +14,7 @@ from routegym.envs.moment import Moment
 from routegym.geometry import directions, interpolate
 from routegym.scenarios import Kind, Scenario
 from routegym.scenarios.road import piece_outlines
-from routegym.scenarios.scenario import PATH_SPACING_M, Scene
+from routegym.scenarios.scenario import PATH_SPACING_M, Scene, Signal
 from routegym.state import RoadUsers
 
 _FRAME_SIZE, _FRAME_PIXELS_PER_M = (640, 416), 6.0
@@ -28,8 +28,16 @@ _LOG_DOT_STEPS = 2
 _CAR = np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6], [1, 0.6]])
 _BOX = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 _ARROW = np.array([[1, 0], [-1, 1], [-0.5, 0], [-1, -1]])
+_ACROSS = np.array([[0, -1], [0, 1]])
+_LIGHTS = {
+    Signal.UNKNOWN: colours.TRAIL,
+    Signal.GREEN: colours.GREEN,
+    Signal.YELLOW: colours.AMBER,
+    Signal.RED: colours.RED,
+}
 # In pixels, so that they can be seen at any scale:
 _PEDESTRIAN_RADIUS = 4.5
+_LAMP_SIDE = 9
 _LEAST_CYCLIST = 18, 13  # length and width
 _LEAST_BODY = 5, 4
 _HIT_RING = 15  # a radius
@@ -67,7 +75,7 @@ def _picture(window: Window, scenario: Scenario, now: Moment, trails: Sequence[n
     _draw_road_users(canvas, others, touched)
 
     image = canvas.finished()
-    limit = np.inf if now.speed_limit is None else now.speed_limit
+    limit = float(scenario.speed_limit_at(now.xy)) if now.speed_limit is None else now.speed_limit
     add_captions(image, scenario.name, now, limit, [Kind(kind) for kind in kinds[touched].tolist()])
     return image
 
@@ -105,7 +113,17 @@ def _draw_route(canvas: Canvas, scenario: Scenario, width: float) -> None:
 
 
 def _draw_stop_lines(canvas: Canvas, scenario: Scenario, timestep: int) -> None:
-    pass
+    """A bar across each lane, with a lamp at its right end, where a car on the line does not hide it."""
+    if not scenario.stop_arcs.size:
+        return
+    lines = scenario.stop_lines(timestep)
+    for light, colour in _LIGHTS.items():
+        xy, yaw = lines.xy[lines.light == light], lines.yaw[lines.light == light]
+        if len(xy):
+            bars = Shapes.placed(_ACROSS, xy, yaw, np.full(xy.shape, 2 * _HALF_LANE_M))
+            canvas.lines(bars, colour, 3)
+            lamp = np.full(xy.shape, _LAMP_SIDE / canvas.window.pixels_per_m)
+            canvas.polygons(Shapes.placed(_BOX, bars.points[:, 0], yaw, lamp), colour, colours.WHITE)
 
 
 def _draw_track(canvas: Canvas, now: Moment) -> None:

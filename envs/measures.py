@@ -13,7 +13,7 @@ MIN_PROGRESS = 0.2  # so that standing still scores nothing
 SAFE_TIME_TO_COLLISION_S = 0.95
 MAX_EXCESS_SPEED_M_S = 2.23  # 5 mph
 _PROGRESS_WEIGHT, _SAFETY_WEIGHT, _SPEED_WEIGHT, _COMFORT_WEIGHT = 5, 5, 4, 2
-_BLAMELESS = Outcome.GOAL, Outcome.TIME_LIMIT
+BLAMELESS = Outcome.GOAL, Outcome.TIME_LIMIT
 
 
 class Episode(NamedTuple):
@@ -88,7 +88,7 @@ class Tally:
         speeding = self._excess_speed.item(env) / steps
         comfortable = self._comfort.of(env, steps)
         # Settings can let an episode go on after a red light or off the route, and must not change its score.
-        at_fault = outcome not in _BLAMELESS or red_lights > 0 or self._strayed.item(env)
+        at_fault = outcome not in BLAMELESS or red_lights > 0 or self._strayed.item(env)
         score = driving_score(
             at_fault=at_fault,
             progress=progress,

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from routegym.envs import colours, drawing
+from routegym.envs.measures import BLAMELESS
 from routegym.envs.moment import Moment
 from routegym.envs.outputs import picture_path
 from routegym.envs.trajectories import Trajectory
@@ -56,10 +57,12 @@ def save_failure(scenario: Scenario, trajectory: Trajectory, folder: Path) -> No
 
 
 def _failure(trajectory: Trajectory) -> tuple[int, Outcome]:
-    """The episode's end or, if it ended well, the first step that cost it its score."""
-    if trajectory.outcome == Outcome.GOAL and (trajectory.off_route_distance > 0).any():
-        return int((trajectory.off_route_distance > 0).argmax()), Outcome.OFF_ROUTE
-    return len(trajectory.xy) - 1, trajectory.outcome
+    """The episode's end or, if that was blameless, any earlier step that cost it its score."""
+    faults = np.flatnonzero(trajectory.ran_red_light | (trajectory.off_route_distance > 0))
+    if trajectory.outcome not in BLAMELESS or not len(faults):
+        return len(trajectory.xy) - 1, trajectory.outcome
+    first = int(faults[0])
+    return first, Outcome.RED_LIGHT if trajectory.ran_red_light[first] else Outcome.OFF_ROUTE
 
 
 def _trails(scenario: Scenario, trajectory: Trajectory, timestep: int) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from helpers import commonroad_xml
 from PIL import Image
@@ -33,6 +34,21 @@ def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
     assert Image.open("a.gif").n_frames == (int(lines[1].split()[1]) + 1) // 2 + 1
 
 
+def test_the_options_of_an_evaluation_reach_it(folder, capsys):
+    command = "rollout --episodes 2 --policy random --rules --failures drawn --trajectories a.npz --json"
+    assert main(command.split()) == 0
+    episodes = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)["episodes"]
+    assert np.diff(np.load("a.npz")["offsets"]).tolist() == [episode["steps"] + 1 for episode in episodes]
+    assert len(list((folder / "drawn").iterdir())) == sum(episode["outcome"] != "goal" for episode in episodes) > 0
+
+
+@pytest.mark.parametrize(("option", "name"), [("--out", "a.png"), ("--trajectories", "a.npz")])
+def test_no_result_overwrites_a_scenario_file(folder, capsys, option, name):
+    (folder / name).hardlink_to("good.xml")
+    assert main(["rollout", "good.xml", option, name]) == 1
+    assert "not overwritten" in capsys.readouterr().err
+
+
 def test_a_pack_is_counted_and_can_be_driven_and_a_files_text_stays_text(folder, capsys):
     for _ in range(2):  # the second run must not take the first one's pack for a source
         assert main(["pack", ".", "--out", "a.pack", "--workers", "1"]) == 0
@@ -52,6 +68,8 @@ def test_a_pack_is_counted_and_can_be_driven_and_a_files_text_stays_text(folder,
         ("rollout --seed -1", "--seed"),
         ("rollout --out a.mp4", ".gif or .png"),
         ("rollout --out no/a.gif", "folder does not exist"),
+        ("rollout --trajectories a.pkl", "end in .npz"),
+        ("rollout good.xml --failures good.xml", "needs a folder"),
         ("pack bad.xml --out a.pack", "bad.xml: not well-formed"),
         ("pack good.xml --out good.xml", "not overwritten"),
         ("pack good.xml --out no/a.pack", "folder does not exist"),

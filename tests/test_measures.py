@@ -13,7 +13,7 @@ import routegym
 from routegym.envs import NearbyUsers, Pose, intervals
 from routegym.envs.comfort import Comfort
 from routegym.envs.readings import time_to_collision
-from routegym.scenarios import Lane, Recording, Track, build
+from routegym.scenarios import Lane, Light, Recording, Track, build
 from routegym.wrappers import Outcome
 
 SIZE = (4.0, 2.0)
@@ -26,10 +26,12 @@ def moving(name, xy, velocity, yaw=0.0):
     return Track(name, times, xy + times[:, None] * velocity, np.full(101, yaw), np.tile(velocity, (101, 1)), SIZE)
 
 
-def street(*others):
+def street(*others, limit=np.nan, light=None):
     """The log drives from x = 0 to 100 at 10 m/s, so the time limit is 14.6 s. The goal counts from x = 99."""
     tracks = [moving("sdc", (0, 0), (10, 0)), *others]
-    return build(Recording("street", lanes=[Lane([(-60, 0), (260, 0)], 8.0)], tracks=tracks, tasks=[0]))[0]
+    lanes = [Lane([(-60, 0), (260, 0)], 8.0, speed_limit=limit)]
+    lights = [Light(0, (60, 0), light)] if light else []
+    return build(Recording("street", lanes=lanes, tracks=tracks, tasks=[0], lights=lights))[0]
 
 
 def scripted(scenario, speed, y=0.0):
@@ -53,6 +55,12 @@ CASES = {
     "passed": scripted(street(moving("oncoming", (90, 2.1), (-10, 0), np.pi), moving("behind", (-40, 0), (12, 0))), 10),
     "braking hard": scripted(street(), [20] * 20 + list(np.arange(20, 9.9, -0.5))),
     "braking gently": scripted(street(), [20] * 20 + list(np.arange(20, 9.9, -0.25))),
+    "at the limit": scripted(street(limit=10), 10),
+    "speeding": scripted(street(limit=10), 11),
+    "speeding for a while": scripted(street(limit=10), [12] * 21 + list(np.arange(11.9, 8.95, -0.1))),
+    "racing": scripted(street(limit=10), 40),
+    "green": scripted(street(light=[(9, "green"), (9, "red")]), 20),
+    "red": scripted(street(light=[(4, "red"), (20, "green")]), 20),
     "astray": scripted(street(), 10, y=np.interp(np.arange(147), [20, 50, 55, 85], [0, 5.2, 5.2, 0])),
 }
 
@@ -89,6 +97,19 @@ def test_nothing_is_scored_by_standing_by_ending_early_or_by_straying_where_that
     assert driven["a little way"].route_progress == pytest.approx(0.19, abs=0.001)
     assert (driven["crashing"].contact, driven["crashing"].min_time_to_collision) == (True, 0)
     assert (driven["astray"].outcome, driven["astray"].failed) == (Outcome.GOAL, True)
+
+
+def test_speeding_is_the_mean_excess_over_the_episode(driven):
+    assert (driven["at the limit"].speeding, driven["at the limit"].driving_score) == (0, 1)
+    assert (driven["speeding"].speeding, driven["speeding"].driving_score) == pytest.approx((1, 1 - 4 / 16 / 2.23))
+    assert (driven["racing"].speeding, driven["racing"].driving_score) == (30, 12 / 16)
+    episode = driven["speeding for a while"]  # 20 steps at 2 m/s over, 20 that fall to the limit, and then under it
+    assert episode.speeding == pytest.approx((20 * 2 + 19) / episode.steps)
+
+
+def test_a_red_light_takes_the_score_though_the_episode_goes_on(driven):
+    assert (driven["green"].red_lights, driven["green"].driving_score) == (0, 1)
+    assert (driven["red"].red_lights, driven["red"].driving_score, driven["red"].outcome) == (1, 0, Outcome.GOAL)
 
 
 def test_a_car_of_ones_own_is_measured_by_how_it_moves():
