@@ -1,4 +1,4 @@
-"""Whether the SDC is to blame for touching a road user that replays its log, and so cannot react."""
+"""Which contacts are collisions: all new ones if the traffic reacts, and otherwise those that the SDC is to blame for."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from routegym.arrays import Array
-from routegym.envs.dynamics import Pose
+from routegym.envs.crowd import Traffic
 from routegym.envs.engine.bank import LOOK_BACK_STEPS, NEIGHBOURS, RoadUser
 from routegym.envs.engine.lookup import Body, Lookup
 from routegym.envs.engine.ragged import settled, sweep
-from routegym.envs.traffic import Neighbours, Traffic, seen_from
+from routegym.envs.state import TRAIL_POINTS, TRAIL_STEPS, Trail
+from routegym.envs.traffic import Neighbours, seen_from
 from routegym.geometry import project, to_frame
 from routegym.scenarios.scenario import STEP_S
 
@@ -21,23 +22,7 @@ _GRAZE_M = 0.5  # boxes that overlap by less than this do not meet squarely
 _BRAKING_M_S2 = 1.0
 _FOLLOWER = 2**23  # added to the number of a judged road user that came from behind; above any road user's own
 _HALF_LANE_M = 1.75
-_TRAIL_POINTS, _TRAIL_STEPS = 3, 10  # so a lane is just entered for two to three seconds
-_LOOKS_BACK = _TRAIL_POINTS * _TRAIL_STEPS // LOOK_BACK_STEPS + 1
-
-
-class Trail(NamedTuple):
-    """Where the SDC was at each of its last whole seconds; each field is (envs, 3)."""
-
-    x: Array
-    y: Array
-
-    @classmethod
-    def at(cls, pose: Pose) -> "Trail":
-        return cls(jnp.tile(pose.x[:, None], _TRAIL_POINTS), jnp.tile(pose.y[:, None], _TRAIL_POINTS))
-
-    def extended(self, pose: Pose, timestep: Array) -> "Trail":
-        due = timestep[:, None] % (_TRAIL_POINTS * _TRAIL_STEPS) == jnp.arange(_TRAIL_POINTS) * _TRAIL_STEPS
-        return Trail(jnp.where(due, pose.x[:, None], self.x), jnp.where(due, pose.y[:, None], self.y))
+_LOOKS_BACK = TRAIL_POINTS * TRAIL_STEPS // LOOK_BACK_STEPS + 1
 
 
 class Contacts(NamedTuple):
@@ -61,6 +46,13 @@ class _Step(NamedTuple):
     timestep: Array
 
 
+def new_contacts(near: Neighbours, judged: Array, timestep: Array) -> Contacts:
+    """Judge the contacts with road users that react. Only one that has lasted since the reset is no collision."""
+    user = jnp.where(near.touching, near.users.user.astype(jnp.int32), -1)
+    lasts = (timestep == 0)[:, None] | (user[..., None] == judged[:, None]).any(axis=-1)
+    return Contacts(near.touching[:, 0], (near.touching & ~lasts).any(axis=1), jnp.where(lasts, user, -1))
+
+
 def judge(
     lookup: Lookup,
     traffic: Traffic,
@@ -71,7 +63,7 @@ def judge(
     speeds: tuple[Array, Array],
     timestep: Array,
 ) -> Contacts:
-    """Judge the contacts after a step that took the SDC from one of `speeds` to the other."""
+    """Judge the contacts with replayed road users, after a step that took the SDC from one of `speeds` to the other."""
 
     def next_contact(carry: Any, now: _Step, place: Array) -> Any:
         collided, judged = carry

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import keyword
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from routegym.scenarios.scenario import STEP_S
 Observe: TypeAlias = Callable[[StepContext], jax.Array | Mapping[str, jax.Array]]
 Term: TypeAlias = Callable[[StepContext], jax.Array]
 Dynamics: TypeAlias = Callable[[Pose, jax.Array], Pose]
+TrafficMode: TypeAlias = Literal["reactive", "replay"]
 Driver: TypeAlias = Literal["agent", "expert", "log"]
 
 _RULES_KEY = "rules"  # in an observation that is a dict
@@ -57,6 +58,7 @@ class Parts:
     terms: Mapping[str, Term] = dataclasses.field(default_factory=dict)
     dynamics: Dynamics = bicycle
     rules: bool = False  # whether the rules of the road are observed and enforced
+    reacts: bool = True  # whether the traffic does
     driver: Driver = "agent"  # who drives the car: `evaluate` can hand it to the expert, or put it on its log
     observation: Entry | dict[str, Entry] = Entry((observations.OBSERVATION_SIZE,), np.dtype(np.float32))  # noqa: RUF009
     users: int = 0  # the most road users that a function asks for in order
@@ -70,9 +72,12 @@ class Parts:
         terms: Mapping[str, Term] | None = None,
         dynamics: Dynamics | None = None,
         rules: bool = False,
+        traffic: TrafficMode = "reactive",
     ) -> "Parts":
         """The parts, once each has been tried. Raises an error that names any that will not do."""
-        parts, trial = cls(), _Trial()
+        if not isinstance(traffic, str) or traffic not in get_args(TrafficMode):
+            raise ValueError(f"traffic must be 'reactive' or 'replay', not {traffic!r:.80}")
+        parts, trial = cls(reacts=traffic == "reactive"), _Trial()
         if observe is not None:
             parts = dataclasses.replace(parts, observe=observe, observation=trial.observation(observe))
         if not isinstance(rules, bool | np.bool_):
@@ -112,7 +117,7 @@ class Parts:
     @functools.cached_property
     def _key(self) -> tuple[Any, ...]:
         functions = self.observe, self.dynamics, *self.terms.values()
-        return *map(_Identity, functions), tuple(self.terms), self.rules, self.driver
+        return *map(_Identity, functions), tuple(self.terms), self.rules, self.reacts, self.driver
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parts) and self._key == other._key

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from routegym.envs.car import Car
-from routegym.envs.collisions import Contacts, judge
+from routegym.envs.collisions import Contacts, judge, new_contacts
 from routegym.envs.context import NearbyEdges, NearbyUsers
+from routegym.envs.crowd import Traffic
 from routegym.envs.engine.bank import EDGES_AT_ONCE, MAX_EDGES_IN_RANGE, NEIGHBOURS
 from routegym.envs.engine.lookup import Body, Lookup
 from routegym.envs.engine.nearest import nearest
 from routegym.envs.state import EnvState
-from routegym.envs.traffic import Neighbours, Traffic, neighbours
+from routegym.envs.traffic import Neighbours, neighbours
 from routegym.geometry import project, to_frame
 from routegym.reward.tracking import Location
 from routegym.scenarios.outline import EDGE_RANGE_M
@@ -35,8 +36,12 @@ def sense(world: Lookup, state: EnvState, car: Car, traffic: Traffic, users: int
     off_road, z = world.ground(car.body)
     body = car.body._replace(z=z)
     near = neighbours(world, traffic, body, max(users, NEIGHBOURS))
-    speeds = state.pose.speed, car.speed
-    contacts = judge(world, traffic, body, near.first(NEIGHBOURS), state.touching, state.trail, speeds, car.timestep)
+    closest = near.first(NEIGHBOURS)
+    if state.trail is None:
+        contacts = new_contacts(closest, state.touching, car.timestep)
+    else:
+        speeds = state.pose.speed, car.speed
+        contacts = judge(world, traffic, body, closest, state.touching, state.trail, speeds, car.timestep)
     enters_goal = world.in_goal((state.pose.x, state.pose.y), (body.x, body.y), car.moved)
     return Senses(
         body=body,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
-from routegym.envs.parts import Dynamics, Observe, Parts, Term
+from routegym.envs.parts import Dynamics, Observe, Parts, Term, TrafficMode
 from routegym.reward import RewardConfig, RewardSettings
 from routegym.scenarios import Scenario
 
@@ -13,6 +13,7 @@ Scenarios: TypeAlias = Sequence[Scenario] | Scenario | str | os.PathLike[str] | 
 
 
 class PartSettings(TypedDict, total=False):
+    traffic: TrafficMode
     observe: Observe | None
     terms: Mapping[str, Term] | None
     dynamics: Dynamics | None

@@ -13,8 +13,8 @@ from routegym import reward
 from routegym.arrays import pick
 from routegym.envs import expert
 from routegym.envs.car import Car, move_car
-from routegym.envs.collisions import Trail
 from routegym.envs.context import StepContext
+from routegym.envs.crowd import Traffic
 from routegym.envs.engine import calls
 from routegym.envs.engine.bank import NEIGHBOURS, Bank, Layout
 from routegym.envs.engine.filling import build_part, check_goals
@@ -23,12 +23,13 @@ from routegym.envs.engine.ragged import select
 from routegym.envs.inputs import checked_indices, scenario_set, traced_actions
 from routegym.envs.parts import Parts
 from routegym.envs.payment import Payment, pay
+from routegym.envs.reactions import no_delays
 from routegym.envs.rules import Rules, enforce
 from routegym.envs.senses import Senses, Sight, sense
 from routegym.envs.settings import Scenarios, SimulatorSettings, check_names, config_of, parts_of
 from routegym.envs.snapshot import snapshot
-from routegym.envs.state import EnvState, Speeding, TimeStep, terms_type
-from routegym.envs.traffic import Traffic, move_traffic
+from routegym.envs.state import EnvState, Speeding, TimeStep, Trail, terms_type
+from routegym.envs.traffic import move_traffic
 from routegym.reward import Outcome, RewardConfig, endings
 from routegym.scenarios import ScenarioSet
 from routegym.state import SimulatorState
@@ -45,7 +46,7 @@ class Simulator:
     Args:
         scenarios: A scenario set or a path, all held in memory; by default, generated ones. `Pool` serves
             sets that are too large for that.
-        settings: `observe`, `terms`, `dynamics`, `rules`, and the fields of `RewardConfig`.
+        settings: `traffic`, `rules`, `observe`, `terms`, `dynamics`, and the fields of `RewardConfig`.
     """
 
     bank: Bank
@@ -100,13 +101,13 @@ class Simulator:
         """One step. The envs for which `moves` is false only look."""
         world = self._world(state.scenario)
         car = move_car(self.parts, world, state, action, moves)
-        traffic = move_traffic(world, car.timestep)
+        traffic = move_traffic(world, state.delays, car)
         senses = sense(world, state, car, traffic, self.parts.users)
         payment = pay(self.config, world, state, car, senses)
         rules = Rules(world, state, car, payment.location)
         payment = enforce(self.config, rules, payment) if self.parts.rules else payment
         context = _context(world, state, car, traffic, senses, payment, rules)
-        return _next_state(state, car, senses, payment), _time_step(self.parts, context, car, payment)
+        return _next_state(state, car, traffic, senses, payment), _time_step(self.parts, context, car, payment)
 
     def _reset(self, scenario: jax.Array) -> tuple[EnvState, TimeStep]:
         no_action = jnp.zeros((len(scenario), 2), jnp.float32)
@@ -133,9 +134,10 @@ class Simulator:
             cursor=progress.cursor,
             path=zero,
             touching=jnp.full((len(scenario), NEIGHBOURS), -1, jnp.int32) + zero[:, None],
-            trail=Trail.at(pose),
+            trail=None if self.layout.reacts else Trail.at(pose),
             progress=progress,
             speeding=Speeding(jnp.zeros_like(pose.x), jnp.zeros_like(pose.x)) if self.parts.rules else None,
+            delays=no_delays(len(scenario)) if self.layout.reacts else None,
         )
 
     def _simulator_state(self, state: EnvState) -> SimulatorState:
@@ -152,7 +154,7 @@ class Simulator:
     @classmethod
     def holding(cls, scenarios: ScenarioSet, config: RewardConfig | None, parts: Parts) -> "Simulator":
         """A simulator with its arrays in NumPy."""
-        layout, listed = Layout.of(scenarios, config, parts.max_step, parts.edges), list(scenarios)
+        layout, listed = Layout.of(scenarios, config, parts.max_step, parts.edges, parts.reacts), list(scenarios)
         check_goals(listed, config)
         drawn = np.array([0, len(listed)], np.int32)
         return cls.tree_unflatten((layout, config, parts), (build_part(listed, layout).bank, drawn))
@@ -195,7 +197,7 @@ def _context(
     )
 
 
-def _next_state(state: EnvState, car: Car, senses: Senses, payment: Payment) -> EnvState:
+def _next_state(state: EnvState, car: Car, traffic: Traffic, senses: Senses, payment: Payment) -> EnvState:
     return EnvState(
         scenario=state.scenario,
         timestep=car.timestep,
@@ -206,9 +208,10 @@ def _next_state(state: EnvState, car: Car, senses: Senses, payment: Payment) -> 
         cursor=payment.location.cursor,
         path=payment.location.lane.astype(jnp.int32),
         touching=senses.contacts.judged,
-        trail=state.trail.extended(car.pose, car.timestep),
+        trail=state.trail and state.trail.extended(car.pose, car.timestep),
         progress=payment.progress,
         speeding=payment.speeding,
+        delays=traffic.delays,
     )
 
 

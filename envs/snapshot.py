@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 
+from routegym.envs.crowd import Crowd, Traffic
 from routegym.envs.engine.bank import RoadUser
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.state import EnvState
-from routegym.envs.traffic import move_traffic
 from routegym.reward import Outcome
+from routegym.scenarios.delays import NOBODY
 from routegym.state import Paths, RoadUsers, SimulatorState
 
 
@@ -26,7 +27,7 @@ def snapshot(world: Lookup, state: EnvState) -> SimulatorState:
         off_road=state.outcome == Outcome.OFF_ROAD,
         yaw=state.pose.yaw,
         speed=state.pose.speed,
-        others=_others(world, state.timestep),
+        others=_others(world, Traffic.at(world, state.timestep, state.delays)),
         in_goal=state.in_goal,
     )
 
@@ -40,12 +41,15 @@ def _paths(world: Lookup, origin: jax.Array) -> Paths:
     return Paths(x * valid, y * valid, valid, arc * valid, kinds, origin)
 
 
-def _others(world: Lookup, timestep: jax.Array) -> RoadUsers:
-    traffic = move_traffic(world, timestep)
-    records, index = world.road_users(traffic.step), jnp.arange(world.layout.crowd)
-    present = index < records.runs.length[:, None]
-    users = traffic.moved_on(RoadUser(*records.at(index * present)))
-    valid = present & (users.user != traffic.sdc_user[:, None])
+def _others(world: Lookup, traffic: Traffic) -> RoadUsers:
+    if traffic.delays is None:
+        records, index = world.road_users(traffic.step), jnp.arange(world.layout.crowd)
+        present = index < records.runs.length[:, None]
+        users = traffic.moved_on(RoadUser(*records.at(index * present)))
+        valid = present & (users.user != traffic.sdc_user[:, None])
+    else:
+        users = RoadUser(*Crowd.of(world, traffic).as_seen(traffic.delays).window(0, world.layout.crowd_places))
+        valid = users.user != NOBODY
 
     def pair(first: jax.Array, second: jax.Array) -> jax.Array:
         return jnp.where(valid[..., None], jnp.stack([first, second], axis=-1), 0)

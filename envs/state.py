@@ -5,11 +5,30 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from routegym.envs.collisions import Trail
+from routegym.arrays import Array
 from routegym.envs.dynamics import Pose
 from routegym.reward import RewardTerms
 from routegym.reward.payment import Progress
+from routegym.scenarios.delays import Delays
+
+TRAIL_POINTS, TRAIL_STEPS = 3, 10  # so a lane is just entered for two to three seconds
+
+
+class Trail(NamedTuple):
+    """Where the SDC was at each of its last whole seconds; each field is (envs, 3)."""
+
+    x: Array
+    y: Array
+
+    @classmethod
+    def at(cls, pose: Pose) -> "Trail":
+        return cls(jnp.tile(pose.x[:, None], TRAIL_POINTS), jnp.tile(pose.y[:, None], TRAIL_POINTS))
+
+    def extended(self, pose: Pose, timestep: Array) -> "Trail":
+        due = timestep[:, None] % (TRAIL_POINTS * TRAIL_STEPS) == jnp.arange(TRAIL_POINTS) * TRAIL_STEPS
+        return Trail(jnp.where(due, pose.x[:, None], self.x), jnp.where(due, pose.y[:, None], self.y))
 
 
 class Speeding(NamedTuple):
@@ -31,9 +50,10 @@ class EnvState(NamedTuple):
     cursor: jax.Array  # (..., paths): where the observation follows each on-route path
     path: jax.Array  # (...) int32: the closest of them
     touching: jax.Array  # (..., 8) int32: the road users whose contact with the SDC has been judged
-    trail: Trail
+    trail: Trail | None  # only under replay
     progress: Progress
     speeding: Speeding | None  # `None` unless `rules=True`
+    delays: Delays | None  # only if the traffic reacts
 
 
 class TimeStep(NamedTuple):

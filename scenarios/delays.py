@@ -16,4 +16,4 @@ class Delays(NamedTuple):
 
     user: Array
     lag: Array  # the steps by which it is behind its log
-    pace: Array  # its speed as a share of the logged one, from 0 to 1
+    pace: Array  # the steps of its log that it drives in the next step; above 1 only where its log stands still

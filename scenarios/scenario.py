@@ -111,7 +111,7 @@ class Scene:
         row, following = (rows[rows[:, USER] == user] for rows in (self.rows_at(step), self.rows_at(step + 1)))
         if len(following):
             row[:, X:LENGTH] += (time - step) * (following - row)[:, X:LENGTH]
-        row[:, VX : VY + 1] *= pace
+        row[:, VX : VY + 1] *= min(pace, 1)
         return row
 
     def kinds_of(self, users: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def judged(cases, road=ROAD, log=None):
     """Check the outcome and the contact of each case: the SDC's track, a road user, and the outcome to expect."""
     log = car(track(T, 0) if log is None else log)
     scenarios = [steered(scene(road, log, other)[0], own) for own, other, _ in cases.values()]
-    episodes = routegym.evaluate("log", scenarios).episodes
+    episodes = routegym.evaluate("log", scenarios, traffic="replay").episodes
     found = {name: (episode.outcome, episode.contact) for name, episode in zip(cases, episodes, strict=True)}
     assert found == {name: (outcome, True) for name, (*_, outcome) in cases.items()}
 
@@ -84,7 +84,8 @@ def test_pulling_out_in_front_of_a_faster_car_is_a_collision():
 def test_contact_is_reported_at_every_step_of_a_touch():
     scenarios = scene(ROAD, car(track(T, 0)), car(track(-14.25 + 1.5 * T, 0)))
     expected = (abs(0.5 * T - 14.25) < 4.5)[1:61].tolist()
-    env, simulator = gym.make("routegym/RouteDrive-v0", scenarios=scenarios), Simulator(scenarios)
+    env = gym.make("routegym/RouteDrive-v0", scenarios=scenarios, traffic="replay")
+    simulator = Simulator(scenarios, traffic="replay")
     assert env.reset()[1]["contact"] is False
     assert [env.step([0, 0])[4]["contact"] for _ in expected] == expected
     state, found = simulator.reset(0)[0], []

@@ -95,7 +95,7 @@ def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
     parked = car([(50, 0)])._replace(times=None)  # and nothing else, so that the recording is one step long
     task = Task("task", 0.0, np.array([0, 0, 0, 10.0]), 10.0)
     scenarios += scenarios_of(Recording("made", "made", ROAD[:1], [parked], [task]), "default")
-    *episodes, static = routegym.evaluate("log", scenarios).episodes
+    *episodes, static = routegym.evaluate("log", scenarios, traffic="replay").episodes
     assert static.outcome == Outcome.COLLISION
     assert dict(zip(others, (e.outcome for e in episodes), strict=True)) == {k: v[1] for k, v in others.items()}
     assert episodes[0].steps == 46  # the first step at which the centres are under one length apart

@@ -81,7 +81,7 @@ def scenarios():
 
 @pytest.fixture(scope="module")
 def simulator(scenarios):
-    return Simulator(scenarios, observe=observe, terms={"alive": one})
+    return Simulator(scenarios, observe=observe, terms={"alive": one}, traffic="replay")
 
 
 @pytest.fixture(scope="module")
@@ -188,7 +188,7 @@ def test_added_terms_are_paid_for_each_move_and_not_at_a_reset(history):
 
 
 def test_a_term_has_the_name_that_its_own_simulator_was_given(scenarios, history):
-    renamed, state = Simulator(scenarios, observe=observe, terms={"awake": one}), history[0][0]
+    renamed, state = Simulator(scenarios, observe=observe, terms={"awake": one}, traffic="replay"), history[0][0]
     step = jax.eval_shape(renamed.autoreset_step, state, np.zeros((len(DRIVES), 2)), state.scenario)[1]
     assert step.reward_terms._fields[-1] == "awake"
 

@@ -14,6 +14,7 @@ from routegym.scenarios.scenario import PATH_SPACING_M
 
 CHUNK = 16  # pieces of road or of off-route path looked at in one go
 NEIGHBOURS = 8  # road users that can touch the SDC at once
+HELD = 24  # road users that can be held up at once
 LOOK_BACK_STEPS = 5  # see `RoadUser.earlier`
 EDGE_CELL_M = 24.0
 EDGES_AT_ONCE = 128
@@ -52,6 +53,7 @@ class Places(NamedTuple):
     sdc_user: Array
     time_limit: Array
     log_steps: Array
+    clear_steps: Array  # of the log, for which the logs of the others can be trusted to keep clear of it
     branch_points: Array
     signal_steps: Array
     log: Array  # this and the next three are in `points`
@@ -116,6 +118,19 @@ class RoadUser(NamedTuple):
     z: Array = 0.0  # stored only if the layout has heights
 
 
+class Intent(NamedTuple):
+    """The fields of `Bank.traffic` that follow those of `RoadUser`, if the traffic reacts."""
+
+    near_x: Array  # three points of the way that it is about to drive, in its own frame
+    near_y: Array
+    middle_x: Array
+    middle_y: Array
+    far_x: Array
+    far_y: Array
+    waits: Array  # the steps for which it stands, from this one on
+    parked: Array  # the steps for which it has hardly moved, up to this one
+
+
 class Log(NamedTuple):
     """The SDC's logged drive. Each field but the last is (envs, steps), and repeats its last step as padding."""
 
@@ -151,9 +166,12 @@ class Layout(NamedTuple):
     heights: bool
     speed_limits: bool
     stop_lines: int  # the most on a path
+    reacts: bool  # whether the traffic does
 
     @classmethod
-    def of(cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float, edges: int) -> "Layout":
+    def of(
+        cls, scenarios: ScenarioSet, config: RewardConfig | None, max_step: float, edges: int, reacts: bool
+    ) -> "Layout":
         """For a set in which no car moves more than `max_step` metres a step, or asks for over `edges` of them."""
         summary, config = scenarios.summary(), (config or RewardConfig()).full_sized()
         radius = reach(max_step, max(config.max_distance, MAX_DISTANCE_M))
@@ -172,11 +190,26 @@ class Layout(NamedTuple):
             heights=bool(summary.heights.any()),
             speed_limits=bool(summary.speed_limits.any()),
             stop_lines=int(summary.stop_lines.max()),
+            reacts=reacts,
         )
 
     @property
     def user_fields(self) -> int:
         return len(RoadUser._fields) - (not self.heights)
+
+    @property
+    def stored(self) -> tuple[str, ...]:
+        """The fields of `Bank.traffic`."""
+        return RoadUser._fields[: self.user_fields] + Intent._fields * self.reacts
+
+    @property
+    def sdc_place(self) -> int:
+        """In a `Crowd`: after those of the log, and so that the places fill whole vectors."""
+        return (self.crowd + HELD | 15) - HELD
+
+    @property
+    def crowd_places(self) -> int:
+        return self.sdc_place + 1 + HELD
 
     @property
     def branch_cell(self) -> float:

@@ -209,7 +209,8 @@ class Batch:
 
     def delays(self, envs: int | slice | np.ndarray = slice(None)) -> Delays | None:
         """The road users that are held up in these envs now, for `Scenario.others`; `None` under replay."""
-        return None
+        at = self.at.state.delays
+        return at and Delays(*(self.rows[rows, envs].T.copy() for rows in at))
 
     def state(self, env: int, column: list[float] | None = None) -> SimulatorState:
         """One env's state in full: now, or when it had an earlier `column` of this episode."""
@@ -227,7 +228,7 @@ class Batch:
             off_road=outcome == Outcome.OFF_ROAD,
             yaw=np.float64(column[at.pose.yaw]),
             speed=np.float64(column[at.pose.speed]),
-            others=scenario.others(timestep),
+            others=scenario.others(timestep, self.delays(env) if timestep else None),
             in_goal=bool(column[at.in_goal]),
         )
 

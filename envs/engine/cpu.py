@@ -21,7 +21,7 @@ _SMALL_CALL = {"xla_cpu_small_call": "true", "inlineable": "false"}
 # This pass splits loops between threads. Inside one kernel, that aborts the process on some releases.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Passing NaNs on would cost a tenth of a step, and level 3 compiles more slowly for no gain.
-_TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2}
+_TUNING = {"xla_cpu_enable_fast_min_max": True, "xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
 # XLA hands large sums to a library, which one kernel cannot call. Releases that do not have no such option.
 _NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # XLA leaves others, such as sort and scatter, to its runtime, which one kernel cannot call.
@@ -52,12 +52,17 @@ def device() -> Any:
     return own
 
 
+def within_kernel() -> bool:
+    """Whether what is being traced will be part of a single kernel."""
+    return _within_kernel.get()
+
+
 def loop_body(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, as a kernel of its own if it is being traced within `jit` below, and otherwise as it is.
 
     XLA refuses to make one kernel of a loop with a long body, unless that body is itself one kernel.
     """
-    return _marked(function) if _within_kernel.get() else function
+    return _marked(function) if within_kernel() else function
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,14 +70,14 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     if not _has_single_kernels():
         return jax.jit(function, compiler_options=_tuning())
 
-    def within_kernel(*arguments: Any) -> Any:
+    def as_kernel(*arguments: Any) -> Any:
         token = _within_kernel.set(True)
         try:
             return function(*arguments)
         finally:
             _within_kernel.reset(token)
 
-    return jax.jit(_marked(within_kernel), compiler_options=_tuning() | _ONE_THREAD | _no_library())
+    return jax.jit(_marked(as_kernel), compiler_options=_tuning() | _ONE_THREAD | _no_library())
 
 
 def fits_one_kernel(program: Any) -> bool:

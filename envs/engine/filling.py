@@ -19,6 +19,7 @@ from routegym.envs.engine.bank import (
     Values,
 )
 from routegym.envs.engine.grid import CELL_M, Grid, build_grid
+from routegym.envs.engine.intents import clear_steps, intents
 from routegym.envs.engine.ragged import laid_out
 from routegym.envs.engine.rulebook import path_fields, stop_line_blocks
 from routegym.geometry import norm
@@ -86,7 +87,7 @@ def build_part(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         values=0,
         starts=0,
         points=layout.window + 1,
-        traffic=max(layout.users, layout.crowd),
+        traffic=max(layout.users, layout.crowd_places),
         road=CHUNK,
         segments=max(CHUNK, layout.edges),
     )
@@ -133,7 +134,10 @@ def _traffic(scenes: list[Scene], layout: Layout) -> tuple[np.ndarray, np.ndarra
         earlier=earlier,
         z=z,
     )
-    return *laid_out(np.array(fields[: layout.user_fields], np.float32), starts), first
+    stored = fields[: layout.user_fields]
+    if layout.reacts:
+        stored += intents(fields, np.repeat(np.arange(len(scenes)), [len(scene.traffic) for scene in scenes]))
+    return *laid_out(np.array(stored, np.float32), starts), first
 
 
 class _Hashed(NamedTuple):
@@ -245,6 +249,7 @@ def _build(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         sdc_user=[s.sdc_user for s in scenarios],
         time_limit=[s.time_limit for s in scenarios],
         log_steps=[len(s.log) for s in scenarios],
+        clear_steps=[clear_steps(s) if layout.reacts else 0 for s in scenarios],
         branch_points=np.diff(line_starts) // 3,
         signal_steps=[s.signals.shape[1] for s in scenarios],
         log=len(points) + log_starts[:-1],

@@ -154,8 +154,8 @@ class Lookup(NamedTuple):
 
     def road_users(self, step: Array) -> Records:
         """The fields of `RoadUser` for everyone at a step of the bank."""
-        fields = self.layout.user_fields
-        return Records(self.bank.traffic, fields, Runs.listed(self.bank.starts, step, fields))
+        runs = Runs.listed(self.bank.starts, step, len(self.layout.stored))
+        return Records(self.bank.traffic, self.layout.user_fields, runs)
 
     def road_edges(self, body: Body) -> Records:
         """The x, y, dx, dy and any z and `stacked` of some pieces of road edge, which include all those in range."""

@@ -63,7 +63,7 @@ class Pool:
             self._resident = list(scenarios)
             self.on_host = Simulator.holding(ScenarioSet(self._resident), config, parts)
             return
-        self._layout = Layout.of(scenarios, config, parts.max_step, parts.edges)
+        self._layout = Layout.of(scenarios, config, parts.max_step, parts.edges, parts.reacts)
         self._resident = [scenarios[0]] * (2 * self.size)
         sample = np.linspace(0, len(scenarios) - 1, min(self.size, 64)).astype(int)
         summary = scenarios.summary()

@@ -65,6 +65,12 @@ class Runs(NamedTuple):
         firsts = [(first + field * self.length)[..., None] for field in range(fields)]
         return [lax.gather(flat, first, axes, (width,), mode="promise_in_bounds") for first in firsts]
 
+    def block(self, flat: Array, fields: int, width: int) -> Array:
+        """The first `width` records as (envs, fields, width). It may overrun the run."""
+        firsts = self.first[:, None] + jnp.arange(fields, dtype=jnp.int32) * self.length[:, None]
+        axes = lax.GatherDimensionNumbers((2,), (), (0,))
+        return lax.gather(flat, firsts[..., None], axes, (width,), mode="promise_in_bounds")
+
     def at(self, flat: Array, fields: int, index: Array) -> list[Array]:
         """Each field of the records at `index`, which broadcasts against the runs."""
         return [take(flat, self.first + index + field * self.length) for field in range(fields)]
@@ -112,29 +118,68 @@ def row_min(values: Array) -> Array:
     return values.min(axis=-1, keepdims=True)
 
 
-def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
+def repeat(body: Callable[[Array, Carry], Carry], carry: Carry, rounds: Array) -> Carry:
+    """Run `carry = body(i, carry)` for all envs, for `i` below the greatest of their `rounds` (envs,)."""
+    step = cpu.loop_body(lambda i, carry: in_32_bits(body(i, carry)))
+    return lax.fori_loop(np.int32(0), rounds.max().astype(jnp.int32), step, in_32_bits(carry))
+
+
+def sweep(
+    visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array, seldom: bool = False
+) -> Carry:
     """Run `carry = visit(carry, inputs, i)` for `i` below each env's own `rounds` (envs,).
 
     The envs that need any round are gathered into small groups, so the rest pay nothing for them. `visit`
-    may be called with a greater `i` than an env needs, and must then change nothing.
+    may be called with a greater `i` than an env needs, and must then change nothing. If it is long and is `seldom`
+    needed, a single kernel takes those envs one by one.
     """
 
-    def repeat(carry: Carry, inputs: Any, rounds: Array) -> Carry:
-        body = cpu.loop_body(lambda i, carry: in_32_bits(visit(carry, inputs, i)))
-        return lax.fori_loop(np.int32(0), rounds.max(), body, carry)
+    def run(carry: Carry, inputs: Any, rounds: Array) -> Carry:
+        return repeat(lambda i, carry: visit(carry, inputs, i), carry, rounds)
 
     carry, rounds = in_32_bits((carry, rounds))
+    if seldom and cpu.within_kernel() and len(rounds) > 1:
+        return _one_by_one(run, carry, inputs, rounds)
+    if len(rounds) <= 2 * _MIN_GROUP:
+        return run(carry, inputs, rounds)
+    return _in_groups(run, carry, inputs, rounds)
+
+
+def fill(
+    part: Callable[[Array, Any], tuple[Array, Any, Any]], wholes: Carry, memory: Any, count: Array, axis: int
+) -> tuple[Carry, Any]:
+    """Write `count` slices into `wholes`, in place. `part(i, memory)` gives where, the slices, and its next memory."""
+
+    def write(i: Array, so_far: tuple[Carry, Any]) -> tuple[Carry, Any]:
+        wholes, memory = so_far
+        # A kernel copies all that it returns, so the writing stays outside it.
+        where, parts, memory = cpu.loop_body(lambda i, memory: in_32_bits(part(i, memory)))(i, memory)
+        return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, where, axis), wholes, parts), memory
+
+    return lax.fori_loop(np.int32(0), count.astype(jnp.int32), write, in_32_bits((wholes, memory)))
+
+
+def _one_by_one(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
+    envs = jnp.arange(len(rounds), dtype=jnp.int32)
+
+    def next_env(_: Array, last: Array) -> tuple[Array, Carry, Array]:
+        env = jnp.where((rounds > 0) & (envs > last), envs, len(envs)).min()
+        own = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, env, 1), (carry, inputs, rounds))
+        return env, run(*own), env
+
+    return fill(next_env, carry, np.int32(-1), (rounds > 0).sum(), axis=0)[0]
+
+
+def _in_groups(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
     count = len(rounds)
     size = max(_MIN_GROUP, count // 16)
-    if count <= 2 * size:
-        return repeat(carry, inputs, rounds)
     rank = jnp.cumsum(rounds > 0)
     method = "compare_all" if count <= 2048 else "scan_unrolled"
 
     def group(number: Array, carry: Carry) -> Carry:
         envs = jnp.searchsorted(rank, number * size + 1 + jnp.arange(size), method=method)
         envs, place = jnp.minimum(envs, count - 1), rank - 1 - number * size
-        done = repeat(*jax.tree.map(lambda a: take(a, envs), (carry, inputs, rounds)))
+        done = run(*jax.tree.map(lambda a: take(a, envs), (carry, inputs, rounds)))
         done = jax.tree.map(lambda a: take(a, jnp.clip(place, 0, size - 1)), done)
         return select((rounds > 0) & (place >= 0) & (place < size), done, carry)
 

@@ -1,0 +1,137 @@
+"""Everyone in a scene at one step, with those who are held up where they have got to."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from routegym.arrays import Array
+from routegym.envs.engine.bank import Intent, Layout, RoadUser
+from routegym.envs.engine.lookup import Lookup
+from routegym.envs.engine.ragged import Records, Runs, fill, settled, take
+from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
+from routegym.scenarios.scenario import STEP_S
+
+_STEPWISE = "user", "kind", "appears", "earlier", "waits", "parked"  # fields with no value between two steps
+
+
+class Traffic(NamedTuple):
+    """The road users of a flat batch of envs, at one step of their recordings. Each field is (envs, ...)."""
+
+    step: Array  # in the bank
+    overtime: Array  # steps since the recording's last, for which everyone has kept their velocity
+    last_step: Array
+    sdc_user: Array  # the road user whose place the SDC takes
+    delays: Delays | None  # `None` under replay
+
+    @classmethod
+    def at(cls, world: Lookup, timestep: Array, delays: Delays | None) -> "Traffic":
+        """The traffic `timestep` steps into each episode."""
+        wanted, last = world.places.first_step + timestep, world.places.last_step
+        step = jnp.minimum(wanted, last)
+        return cls(step, wanted - step, last, world.places.sdc_user.astype(jnp.float32), delays)
+
+    @property
+    def held(self) -> Array:
+        """How many road users are held up."""
+        assert self.delays is not None
+        return (self.delays.user != NOBODY).sum(axis=1, dtype=jnp.int32)
+
+    def moved_on(self, users: RoadUser) -> RoadUser:
+        """Road users (envs, ...) of `step`, where their logs have them now."""
+        seconds = (self.overtime.astype(jnp.float32) * STEP_S).reshape(-1, *[1] * (users.x.ndim - 1))
+        return users._replace(x=users.x + users.vx * seconds, y=users.y + users.vy * seconds)
+
+
+class Crowd(NamedTuple):
+    """A place for each road user of the step's log, one for the SDC, and one for each place of `Delays`."""
+
+    layout: Layout
+    table: Array  # (envs, fields, places): the fields of `RoadUser` and `Intent`, at the speeds of the logs
+    user: Array  # (envs, places): who is there, or `NOBODY`
+    returns: Array  # (envs, places): whether a road user, whose log has run out behind it, is back on its log
+
+    @classmethod
+    def of(cls, world: Lookup, traffic: Traffic) -> "Crowd":
+        """The crowd, with nobody in the SDC's place."""
+        layout, delays = world.layout, traffic.delays
+        assert delays is not None
+        runs, places = world.road_users(traffic.step).runs, jnp.arange(layout.crowd_places)
+        table = _moved_on(layout, runs.block(world.bank.traffic, len(layout.stored), len(places)), traffic.overtime)
+        logged = table[:, layout.stored.index("user")]
+        logged = jnp.where((places < runs.length[:, None]) & (logged != traffic.sdc_user[:, None]), logged, NOBODY)
+
+        def one_more(slot: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array, tuple[Array, Array]]:
+            users, returns = so_far
+            user, lag = (lax.dynamic_slice_in_dim(field, slot, 1, axis=1) for field in (delays.user, delays.lag))
+            row, found = _late(world, traffic, user[:, 0], lag[:, 0])
+            place, on_its_log = layout.sdc_place + 1 + slot, (logged == user) & (user != NOBODY)
+            moved = jnp.where(places == place, user, jnp.where(on_its_log, NOBODY, users))
+            return (
+                place,
+                row[..., None],
+                (jnp.where(found[:, None], moved, users), returns | (on_its_log & ~found[:, None])),
+            )
+
+        table, (users, returns) = fill(
+            one_more, table, (logged, jnp.zeros_like(logged, bool)), traffic.held.max(), axis=2
+        )
+        return cls(layout, table, users, returns)
+
+    def fields(self, place: Array | None = None) -> tuple[RoadUser, Intent]:
+        """Everyone as (envs, places), or whoever is in one place as (envs, 1)."""
+        table = self.table if place is None else lax.dynamic_slice_in_dim(self.table, place, 1, axis=2)
+        fields, count = [table[:, field] for field in range(table.shape[1])], self.layout.user_fields
+        return RoadUser(*fields[:count]), Intent(*fields[count:])
+
+    def in_places(self, values: Array, otherwise: float) -> Array:
+        """A field of `Delays` as (envs, places)."""
+        return jnp.pad(values, ((0, 0), (self.layout.sdc_place + 1, 0)), constant_values=otherwise)
+
+    def as_seen(self, delays: Delays) -> Records:
+        """The fields of `RoadUser`, at the speeds that they drive. Where none is to be seen, `user` is `NOBODY`."""
+        pace, names = self.in_places(delays.pace, 1), self.layout.stored[: self.layout.user_fields]
+        table = self.table[:, : len(names)]
+        table = jnp.where(_among(names, "vx", "vy")[:, None], table * jnp.clip(pace, 0, 1)[:, None], table)
+        table = jnp.where(_among(names, "user")[:, None], jnp.where(pace == UNSEEN, NOBODY, self.user)[:, None], table)
+        envs, fields, places = table.shape
+        runs = Runs(jnp.arange(envs, dtype=jnp.int32) * fields * places, jnp.full(envs, places, jnp.int32))
+        return Records(settled(table).reshape(-1), fields, runs)
+
+
+def _among(names: tuple[str, ...], *chosen: str) -> np.ndarray:
+    return np.isin(names, chosen)
+
+
+def _moved_on(layout: Layout, table: Array, steps: Array) -> Array:
+    """A table (envs, fields, ...) after so many `steps` (envs,) at its velocities."""
+    names, shape = layout.stored, (-1, *[1] * (table.ndim - 2))
+    seconds = (steps.astype(jnp.float32) * STEP_S).reshape(shape)
+    for position, velocity in (("x", "vx"), ("y", "vy")):
+        moved = table[:, names.index(position)] + table[:, names.index(velocity)] * seconds
+        table = lax.dynamic_update_index_in_dim(table, moved, names.index(position), axis=1)
+    return table
+
+
+def _late(world: Lookup, traffic: Traffic, user: Array, lag: Array) -> tuple[Array, Array]:
+    """The fields (envs, fields) of a road user that is `lag` steps behind its log, and whether its log goes so far."""
+    whole = jnp.ceil(lag)
+    wanted, share = traffic.step + traffic.overtime - whole.astype(jnp.int32), whole - lag
+    step = jnp.minimum(wanted, traffic.last_step)
+    both = jnp.stack([step, jnp.minimum(step + 1, traffic.last_step)], axis=1)
+    rows, found = _logged(world, both, user)
+    blend = jnp.where(found[:, 1:] & ~_among(world.layout.stored, *_STEPWISE), share[:, None], 0)
+    row = rows[:, 0] + blend * (rows[:, 1] - rows[:, 0])
+    return _moved_on(world.layout, row, jnp.where(step == traffic.last_step, wanted - step + share, 0)), found[:, 0]
+
+
+def _logged(world: Lookup, steps: Array, user: Array) -> Any:
+    """The fields (envs, n, fields) of a road user at `steps` (envs, n), and whether it is there."""
+    layout, runs = world.layout, world.road_users(steps).runs
+    (users,) = runs.window(world.bank.traffic, 1, layout.stored.index("user") * runs.length, layout.crowd)
+    index = jnp.arange(layout.crowd, dtype=jnp.int32)
+    index = jnp.where((users == user[:, None, None]) & (index < runs.length[..., None]), index, -1).max(axis=-1)
+    first = runs.first + jnp.maximum(index, 0)
+    rows = take(world.bank.traffic, first[..., None] + jnp.arange(len(layout.stored)) * runs.length[..., None])
+    return rows, index >= 0

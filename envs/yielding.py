@@ -1,0 +1,88 @@
+"""When one road user is in the way of another, and how fast the other may then go."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from routegym.arrays import Array
+from routegym.envs.engine.bank import Intent, RoadUser
+from routegym.geometry import boxes_overlap, to_frame
+
+STANDSTILL_GAP_M = 1.5  # between bumpers in a queue
+_BRAKING_M_S2 = 3.0  # that a driver plans with
+_HEADWAY_S = 0.4  # on top of that gap; short, as recorded drivers often keep no more
+_SIDE_GAP_M = 0.25
+_LEAST_LOOK_AHEAD_M = 6.0
+_CROSSING_COS = 0.85  # 32 degrees
+
+
+class Obstruction(NamedTuple):
+    """What another road user means to one that is on its way."""
+
+    gap: Array  # that it can drive before it meets the other; infinite if the other is not in its way
+    speed: Array  # of the other, along that way
+
+    @property
+    def safe_speed(self) -> Array:
+        """The speed from which it could stop in time, were the other to brake too."""
+        slack = _BRAKING_M_S2 * _HEADWAY_S
+        squared = slack**2 + self.speed**2 + 2 * _BRAKING_M_S2 * (self.gap - STANDSTILL_GAP_M)
+        return jnp.maximum(jnp.sqrt(jnp.maximum(squared, 0)) - slack, 0)
+
+
+def look_ahead(speed: Array) -> Array:
+    """The gap beyond which nobody makes a road user slow down from this speed."""
+    return _LEAST_LOOK_AHEAD_M + speed * (_HEADWAY_S + speed / (2 * _BRAKING_M_S2))
+
+
+def seen_by(user: RoadUser, other: RoadUser) -> RoadUser:
+    """The position, velocity and heading of `other` in the frame of `user`."""
+    x, y = to_frame(other.x - user.x, other.y - user.y, user.cos, user.sin)
+    vx, vy = to_frame(other.vx, other.vy, user.cos, user.sin)
+    cos, sin = to_frame(other.cos, other.sin, user.cos, user.sin)
+    return other._replace(x=x, y=y, vx=vx, vy=vy, cos=cos, sin=sin)
+
+
+def touches(user: RoadUser, other: RoadUser, margin: float = 0.0) -> Array:
+    """Whether `other`, in the frame of `user`, overlaps it or comes within `margin` of it."""
+    size = user.length + 2 * margin, user.width + 2 * margin
+    return boxes_overlap(other.x, other.y, other.cos, other.sin, size, (other.length, other.width))
+
+
+def obstruction(user: RoadUser, intent: Intent, other: RoadUser, foresight: Array | None = None) -> Obstruction:
+    """Where `other`, in the frame of `user`, is on the way that `user` is about to drive.
+
+    With `foresight`, one that is crossing also counts if it will be on that way within so many seconds.
+    """
+    found = Obstruction(jnp.inf, 0.0)
+    points = (
+        (0.0, 0.0),
+        (intent.near_x, intent.near_y),
+        (intent.middle_x, intent.middle_y),
+        (intent.far_x, intent.far_y),
+    )
+    driven = -user.length / 2
+    for number, ((x0, y0), (x1, y1)) in enumerate(zip(points, points[1:], strict=False)):  # noqa: RUF007
+        length = jnp.sqrt((x1 - x0) ** 2 + (y1 - y0) ** 2 + 1e-6)
+        heading = (x1 - x0) * (1 / length), (y1 - y0) * (1 / length)
+        ahead, left = to_frame(other.x - x0, other.y - y0, *heading)
+        onward, leftward = to_frame(other.vx, other.vy, *heading)
+        cos, sin = map(abs, to_frame(other.cos, other.sin, *heading))
+        half_along = (other.length * cos + other.width * sin) / 2
+        half_across = (other.length * sin + other.width * cos) / 2
+        aside = abs(left) - half_across - user.width / 2 - _SIDE_GAP_M
+
+        on_it = aside < 0
+        if foresight is not None:
+            seconds = aside / jnp.maximum(jnp.where(left > 0, -leftward, leftward), 1e-3)
+            soon = ~on_it & (cos < _CROSSING_COS) & (seconds < foresight)
+            ahead, onward = jnp.where(soon, ahead + onward * seconds, ahead), jnp.where(soon, 0, onward)
+            on_it |= soon
+        # One whose centre is behind that of `user` is never in its way: it is for that one to give way.
+        on_it &= (ahead > (-half_along if number else 0)) & (ahead - half_along < length)
+        gap = jnp.where(on_it, driven + ahead - half_along, jnp.inf)
+        found = Obstruction(
+            jnp.minimum(gap, found.gap), jnp.where(gap < found.gap, jnp.maximum(onward, 0), found.speed)
+        )
+        driven += length
+    return found
