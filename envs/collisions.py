@@ -1,4 +1,4 @@
-"""Which contacts are collisions: all new ones if the traffic reacts, and otherwise those that the SDC is to blame for."""
+"""Which contacts are collisions: all new ones if the traffic reacts, and otherwise those that are the SDC's fault."""
 
 from typing import Any, NamedTuple
 

@@ -51,7 +51,7 @@ def _of_tracks(rows: RoadUser) -> Intent:
     speed = np.hypot(rows.vx, rows.vy)
     waits = _run_so_far(speed[::-1] < _STANDING_M_S, ends[::-1])[::-1]
     parked = _run_so_far(speed < _PARKED_M_S, begins)
-    return Intent(*_way(rows, speed, begins, ends), waits=waits, parked=parked)
+    return Intent._make([*_way(rows, speed, begins, ends), waits, parked])
 
 
 def _run_so_far(holds: np.ndarray, begins: np.ndarray) -> np.ndarray:
@@ -75,7 +75,8 @@ def _way(rows: RoadUser, speed: np.ndarray, begins: np.ndarray, ends: np.ndarray
     places = (rows.x + lead * rows.cos) + 1j * (rows.y + lead * rows.sin).astype(float)
     places = np.insert(places, last + 1, places[last] + beyond * (cos + 1j * sin))
 
-    way, reach = [], np.minimum(look_ahead(speed), beyond)
+    way: list[np.ndarray] = []
+    reach = np.minimum(look_ahead(speed), beyond)
     for share in _WAY_SHARES:
         point = np.interp(arc + share * reach, knots, places).astype(np.complex64)
         way += to_frame(point.real - rows.x, point.imag - rows.y, rows.cos, rows.sin)
