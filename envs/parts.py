@@ -107,7 +107,7 @@ class Parts:
         return STEP_S * MAX_SPEED_M_S if self.dynamics is bicycle else _LONGEST_STEP_M
 
     def observed(self, context: StepContext) -> Any:
-        observation = self.observe(context)
+        observation: Any = self.observe(context)
         if self.rules and isinstance(observation, Mapping):
             observation = {**observation, _RULES_KEY: observations.rules(context)}
         elif self.rules:

@@ -12,7 +12,7 @@ from routegym.envs.engine import rulebook
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.payment import Payment
 from routegym.envs.state import EnvState, Speeding
-from routegym.reward import Outcome, RewardConfig
+from routegym.reward import Outcome, RewardConfig, RewardTerms
 from routegym.reward.tracking import Location
 from routegym.scenarios.scenario import CREEP_M, STEP_S, Signal
 
@@ -90,7 +90,7 @@ def _ended_at_a_red_light(config: RewardConfig | None, rules: Rules, payment: Pa
     outcome, terms, progress = payment.outcome, payment.terms, payment.progress
     failed = (outcome == Outcome.COLLISION) | (outcome == Outcome.OFF_ROAD) | (outcome == Outcome.OFF_ROUTE)
     ends = rules.ran_red_light & ~failed
-    terms = terms._make(jnp.where(ends, 0, term) for term in terms)
+    terms = RewardTerms(*(jnp.where(ends, 0, term) for term in terms))
     if config is not None:
         terms = terms._replace(failure=terms.failure - config.failure_penalty * ends)
     progress = progress._replace(

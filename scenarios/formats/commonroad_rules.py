@@ -47,6 +47,7 @@ def lights(root: Element, lanelets: Lanelets, step: float) -> Iterator[Light]:
         if light.findtext("active", "true").strip() not in ("false", "0")
     }
     turns = _listed_turns(root, lanelets)
+    in_the_usa = root.get("benchmarkID", "").removeprefix("C-").startswith("USA_")
     for lanelet in root.findall("lanelet"):
         names = dict.fromkeys(each.get("ref") for each in lanelet.iter("trafficLightRef"))
         own = [active[name] for name in names if name in active]
@@ -64,7 +65,8 @@ def lights(root: Element, lanelets: Lanelets, step: float) -> Iterator[Light]:
                 for element in light.findall("cycle/cycleElement")
             ]
             offset = measure(light, "cycle/timeOffset", "0") * step
-            yield from (Light(index, stop, cycle, offset) for index in bound)
+            right_on_red = in_the_usa and direction != "right"
+            yield from (Light(index, stop, cycle, offset, right_on_red) for index in bound)
 
 
 def _listed_turns(root: Element, lanelets: Lanelets) -> dict[int, str]:

@@ -20,6 +20,7 @@ from routegym.scenarios.scenario import STEP_S, Kind, Skipped, Unusable
 
 _VEHICLE, _BIKE_LANE = 1, 3
 _COLOURS = {1: "red", 2: "yellow", 3: "green", 4: "red", 5: "yellow", 6: "green"}  # arrows, then round lights
+_RED_ARROW = 1  # the roads are in the USA, where only this forbids a right turn on red
 _KINDS = {_VEHICLE: Kind.VEHICLE, 2: Kind.PEDESTRIAN, 3: Kind.CYCLIST}
 # Lanes have no widths, so each reaches to the nearest road edge, within these limits.
 _HALF_WIDTH_M = (1.6, 2.6)
@@ -156,11 +157,13 @@ def _track(track: Any, times: np.ndarray, states: list[Any]) -> Track:
 def _lights(signals: Any, times: np.ndarray, index: dict[int, int], lanes: list[Lane]) -> list[Light]:
     """The lights as they were seen. Their cycles never come round: after the recording they are unknown."""
     colours: dict[int, list[str]] = defaultdict(lambda: ["unknown"] * len(times))
-    stops = {}
+    stops, red_arrows = {}, set()
     for step, seen in enumerate(signals[: len(times)]):
         for signal in seen.lanes:
             if (lane := index.get(signal.lane)) is not None:
                 colours[lane][step] = _COLOURS.get(signal.state, "unknown")
+                if signal.state == _RED_ARROW:
+                    red_arrows.add(lane)
                 if signal.HasField("stop"):
                     stops[lane] = signal.stop
     durations = np.diff(times, append=times[-1] + STEP_S).tolist()
@@ -169,7 +172,7 @@ def _lights(signals: Any, times: np.ndarray, index: dict[int, int], lanes: list[
         runs = itertools.groupby(zip(durations, states, strict=True), key=operator.itemgetter(1))
         cycle = [(sum(duration for duration, _ in run), colour) for colour, run in runs]
         stop = np.array([stops[lane].x, stops[lane].y]) if lane in stops else lanes[lane].centre[0]
-        lights.append(Light(lane, stop, [*cycle, (np.inf, "unknown")]))
+        lights.append(Light(lane, stop, [*cycle, (np.inf, "unknown")], right_on_red=lane not in red_arrows))
     return lights
 
 
