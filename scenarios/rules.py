@@ -1,11 +1,12 @@
 """The speed limits and the stop lines that hold on a scenario's on-route paths."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from routegym.geometry import directions, interpolate, norm, project, to_frame
+from routegym.geometry import arc_lengths, directions, interpolate, norm, project, to_frame
 from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
 from routegym.scenarios.recording import Light, Recording
 from routegym.scenarios.scenario import CREEP_M, LEVEL_M, PATH_SPACING_M, STEP_S, Scenario, Signal
@@ -16,7 +17,8 @@ _ON_PATH_M = 2.0  # over half a lane, as a path may be changing lanes
 _SAME_LANE_M = 0.5  # sideways
 _BESIDE_M = 8.0  # a lane this near lends its limit to a path that has none, as on a detour by the oncoming lane
 _NODES_TRIED = 12
-_FORK_M = 30.0  # after a stop line, in which the lanes that it serves have parted
+_FORK_M = 40.0  # after a stop line, in which the lanes that it serves have parted
+_TURN_M = 30.0  # and in which a turn at its junction is made
 _STAGGER_M = 12.0  # the most by which the lines of one junction's lanes lie apart
 _NEXT_LINE_M = 3.0  # a line this far on in the same lane is another line
 _DRIFT_M = 60.0  # by which the arc lengths of one place can differ between paths
@@ -24,7 +26,10 @@ _RIGHT_TURN_RAD = np.radians(45)
 _FIRM_BRAKING_M_S2 = 4.0  # the most that a light may ask for; the car can do 6
 _REACTION_S = 0.3
 _WARNING_STEPS = 20  # a red that comes into view may have been yellow, unseen
-_STRICTNESS = np.array([1, 0, 2, 3])  # of each `Signal`
+_WAITING_M_S = 1.0  # recorded cars that wait still creep, or seem to
+_MAX_OVERRUN_M = 10.0  # farther over its line than this, a car is in the junction
+_OF_ONE_LANE = Signal.GREEN, Signal.YELLOW, Signal.RED  # a dark arrow leaves the word to the light beside it
+_OF_SEVERAL_LANES = Signal.GREEN, Signal.UNKNOWN, Signal.YELLOW, Signal.RED  # the route may take any of them
 
 
 def rules_on(scenario: Scenario, recording: Recording, graph: LaneGraph) -> dict[str, Any]:
@@ -135,11 +140,13 @@ def _stops(scenario: Scenario, lights: Sequence[Light], graph: LaneGraph) -> lis
         nodes = np.arange(*graph.source.searchsorted([light.lane, light.lane + 1]))
         if not len(nodes) or norm(segments.start - xy).min() > PATH_SPACING_M + _ON_PATH_M:
             continue
-        nodes = nodes[norm(graph.xy[nodes] - xy).argmin() :][: int(_FORK_M / NODE_SPACING_M)]
+        nodes = nodes[norm(graph.xy[nodes] - xy).argmin() :]
+        is_arrow = bool(norm(graph.xy[nodes[-1]] - xy) > _NEXT_LINE_M)
+        nodes = _up_to_a_fork(graph, nodes)
         if not graph.routable[nodes[0]] or not _on_the_level(scenario, xy[None], graph.z[nodes[None, :1]]).all():
             continue
         onward = segments.under(graph.xy[nodes], graph.direction[nodes])
-        metres_on = norm(graph.xy[nodes[0]] - xy) + np.arange(len(nodes)) * NODE_SPACING_M
+        metres_on = arc_lengths(np.vstack([xy, graph.xy[nodes]]))[1:]
         feet: list[_Foot] = []
         for segment in np.flatnonzero(segments.under(xy[None], graph.direction[nodes[:1]])[0]).tolist():
             near = _same_place(scenario, segments.arc[segment], segments.path[segment], 0)
@@ -150,8 +157,16 @@ def _stops(scenario: Scenario, lights: Sequence[Light], graph: LaneGraph) -> lis
             # Beyond the goal, the paths say nothing of which way the route takes.
             matters = foot.arc + metres_on <= scenario.span[0, 1]
             if (onward & this_pass).any(axis=1)[matters].all():
-                stops.append(_Stop(light, xy, *foot, is_arrow=metres_on[-1] > _NEXT_LINE_M))
+                stops.append(_Stop(light, xy, *foot, is_arrow))
     return stops
+
+
+def _up_to_a_fork(graph: LaneGraph, nodes: np.ndarray) -> np.ndarray:
+    """A lane's nodes and those that it has to lead on to, as a turning lane may go straight for a while."""
+    way = np.array([*nodes, *graph.walk(nodes[-1], _FORK_M)])
+    way = way[arc_lengths(graph.xy[way]) <= _FORK_M]
+    forks = (graph.joins[0] == way[:, None]).sum(axis=1) > 1
+    return way[: forks.argmax() + 1] if forks.any() else way
 
 
 def _junctions(stops: list[_Stop]) -> list[list[_Stop]]:
@@ -167,38 +182,89 @@ def _junctions(stops: list[_Stop]) -> list[list[_Stop]]:
     return junctions
 
 
+class _Line(NamedTuple):
+    """The stop line of one path at one junction."""
+
+    arc: float
+    signals: np.ndarray  # (timesteps,)
+    free_turn: bool  # whether the path turns right, where that is allowed on red
+
+
 def _stop_lines(scenario: Scenario, junctions: list[list[_Stop]]) -> dict[str, np.ndarray]:
-    """Every path gets a line at every junction, that of the closest lane, so that none leads round a light."""
-    times = (scenario.first_step + np.arange(min(scenario.time_limit, MAX_STEPS) + 1)) * STEP_S
-    arcs, shown, binding = [], [], []
-    for index, path in enumerate(scenario.on_route):
-        for stops in junctions:
-            feet = [_abreast(path, stop.xy, _same_place(scenario, stop.arc, 0, index)) for stop in stops]
-            closest = min(feet, key=lambda foot: abs(foot.left))
-            own = [stop for stop, foot in zip(stops, feet, strict=True) if abs(foot.left - closest.left) < _SAME_LANE_M]
-            lights = [stop.light for stop in own if stop.is_arrow] or [stop.light for stop in own]
-            signals = np.array([light.signals(times) for light in lights])
-            signals = signals[_STRICTNESS[signals].argmin(axis=0), np.arange(len(times))]
-            free_turn = any(light.right_on_red for light in lights) and _turns_right(path, closest.arc)
-            room = closest.arc - scenario.span[index, 0] - scenario.size[0] / 2
-            arcs.append(closest.arc)
-            shown.append(signals)
-            binding.append(np.zeros_like(signals) if free_turn else _binding(signals, room, scenario.log[0, 3]))
-    shape = len(scenario.on_route), len(junctions)
+    """Every path gets a line at every junction, so that none leads round a light."""
+    paths = range(len(scenario.on_route))
+    lines = [[_line(scenario, path, stops) for stops in junctions] for path in paths]
+    overrun = [_overrun(scenario, abreast) for abreast in zip(*lines, strict=True)]
+    arcs = np.maximum.accumulate(np.array([[line.arc for line in own] for own in lines]) + overrun, axis=1)
+    rooms = arcs - scenario.span[:, :1] - scenario.size[0] / 2
     numbers: dict[bytes, int] = {}
-    rows = [numbers.setdefault(a.tobytes() + b.tobytes(), len(numbers)) for a, b in zip(shown, binding, strict=True)]
-    distinct = np.unique(rows, return_index=True)[1]
+    rows, tables = [], []
+    for line, room in zip(itertools.chain(*lines), rooms.flat, strict=True):
+        binding = np.zeros_like(line.signals) if line.free_turn else _binding(line.signals, room, scenario.log[0, 3])
+        tables.append(np.stack([line.signals, binding]))
+        rows.append(numbers.setdefault(tables[-1].tobytes(), len(numbers)))
+    signals, binding = np.stack(tables, axis=1)[:, np.unique(rows, return_index=True)[1]]
     return {
-        "stop_arcs": np.maximum.accumulate(np.array(arcs, np.float32).reshape(shape), axis=1),
-        "stop_lights": np.array(rows, np.int32).reshape(shape),
-        "signals": np.array(shown)[distinct],
-        "binding_signals": np.array(binding)[distinct],
+        "stop_arcs": arcs.astype(np.float32),
+        "stop_lights": np.array(rows, np.int32).reshape(arcs.shape),
+        "signals": signals,
+        "binding_signals": binding,
     }
 
 
+def _line(scenario: Scenario, index: int, stops: list[_Stop]) -> _Line:
+    """A path has the line of the closest lane, and its arrows before any light that is for all ways on."""
+    path = scenario.on_route[index]
+    feet = [_abreast(path, stop.xy, _same_place(scenario, stop.arc, 0, index)) for stop in stops]
+    closest = min(feet, key=lambda foot: abs(foot.left))
+    own = [stop for stop, foot in zip(stops, feet, strict=True) if abs(foot.left - closest.left) < _SAME_LANE_M]
+    times = (scenario.first_step + np.arange(min(scenario.time_limit, MAX_STEPS) + 1)) * STEP_S
+    arrows, rounds = ([stop.light for stop in own if stop.is_arrow == wanted] for wanted in (True, False))
+    signals = _mildest([light.signals(times) for light in rounds], _OF_ONE_LANE, len(times))
+    if arrows:
+        lanes = [[light.signals(times) for light in arrows if light.lane == lane] for lane in {a.lane for a in arrows}]
+        lit = _mildest([_mildest(lane, _OF_ONE_LANE, len(times)) for lane in lanes], _OF_SEVERAL_LANES, len(times))
+        signals = np.where(lit == Signal.UNKNOWN, signals, lit)
+    free_turn = any(light.right_on_red for light in arrows or rounds) and _turns_right(path, closest.arc)
+    return _Line(closest.arc, signals, free_turn)
+
+
+def _mildest(signals: list[np.ndarray], order: Sequence[Signal], steps: int) -> np.ndarray:
+    """At each step, the first signal in `order` that any of some lights shows."""
+    found = np.full(steps, Signal.UNKNOWN, np.int8)
+    for signal in reversed(order) if signals else ():
+        found[(np.array(signals) == signal).any(axis=0)] = signal
+    return found
+
+
+def _overrun(scenario: Scenario, abreast: Sequence[_Line]) -> float:
+    """How far over a junction's lines the log waits for green, if that would count as running the light.
+
+    Maps often put a line metres before where drivers stop. The line is then moved up to there.
+    """
+    steps = min(len(scenario.log), len(abreast[0].signals))
+    log, found = scenario.log[:steps], []
+    if not (log[:, 3] < _WAITING_M_S).any():
+        return 0.0
+    for path, line in zip(scenario.on_route, abreast, strict=True):
+        x, y, cos, sin = _pose_at(path, line.arc)
+        ahead, left = to_frame(log[:, 0] - x, log[:, 1] - y, cos, sin)
+        over, red = ahead + scenario.size[0] / 2, line.signals[:steps] == Signal.RED
+        at_the_line = (over > 0) & (over < _MAX_OVERRUN_M) & (abs(left) < _ON_PATH_M)
+        phase = np.cumsum(~red)
+        for number in np.unique(phase[red & at_the_line & (log[:, 3] < _WAITING_M_S)]):
+            found.append(over[red & (phase == number)].max())
+    return float(max((over for over in found if CREEP_M / 2 < over < _MAX_OVERRUN_M), default=0))
+
+
+def _pose_at(path: np.ndarray, arc: float) -> np.ndarray:
+    """The x and y, and the heading's cos and sin, at an arc length."""
+    knots = np.arange(len(path)) * PATH_SPACING_M
+    return interpolate(np.array(arc), knots, np.column_stack([path, directions(path)]))
+
+
 def _turns_right(path: np.ndarray, arc: float) -> bool:
-    at = arc + np.array([0, _FORK_M])
-    before, after = interpolate(at, np.arange(len(path)) * PATH_SPACING_M, directions(path))
+    before, after = (_pose_at(path, at)[2:] for at in (arc, arc + _TURN_M))
     ahead, left = to_frame(*after, *before)
     return bool(np.arctan2(left, ahead) < -_RIGHT_TURN_RAD)
 
