@@ -5,19 +5,28 @@ import numpy as np
 from routegym.envs.dynamics import action_for, pure_pursuit
 from routegym.envs.observations import OBSERVATION_SIZE, RULE_FEATURES, View
 from routegym.geometry import boxes_overlap, norm, to_frame
+from routegym.scenarios.scenario import CREEP_M, Signal
 from routegym.wrappers.observation import LOOKAHEAD_M
 
 _TOP_SPEED_M_S = 27.0
 _CORNERING_M_S2 = 3.5
-_BRAKING_M_S2 = 3.0
-_OPTIONS_M_S2 = np.array([3.0, 1.5, 0, -1.5, -3, -4.5, -6])  # accelerations tried against the traffic
+_HARD_CORNERING_M_S2 = 6.5  # near the limit of grip
+_BRAKING_M_S2 = 2.0  # planned, for bends and lights
+_FIRM_BRAKING_M_S2 = 4.0  # the most that is comfortable
+_OPTIONS_M_S2 = np.array([2.35, 1.2, 0, -1.3, -2.6, -_FIRM_BRAKING_M_S2, -6])  # accelerations tried against the traffic
+_GAIN_PER_S = 1.5  # acceleration for each m/s that the speed is off
+_UNDER_LIMIT_M_S = 0.01  # so that rounding costs no pay
+_BEFORE_LINE_M = 0.5
 _HORIZON_S = np.arange(1, 13) * 0.25
-_HEADWAY_S = 0.6  # times the speed, also added to the length
-_MARGIN_M = (4.5, 0.7)  # added to the car's length and width
+# Margins are added to the car's size: some metres, and some seconds times its speed.
+_LENGTH_MARGIN = (3.0, 0.9)
+_LEAST_LENGTH_MARGIN = (2.0, 0.4)  # what it makes do with, to avoid harsh braking
+_WIDTH_MARGIN = (0.3, 0.05)  # so that it can creep past a parked car
+_MAX_WIDTH_MARGIN_M = 0.7
 
 
 def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
-    """Actions (..., 2) that follow the route, slow for bends and give way to traffic.
+    """Actions (..., 2) that follow the route, slow for bends, give way to traffic, and obey any rules in sight.
 
     With `speed`, the driver holds that speed instead, whatever is ahead.
     """
@@ -26,7 +35,10 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
         raise ValueError(f"follow needs the default observation, of {OBSERVATION_SIZE} floats, not one of your own")
     view = View.of(observation)
     if speed is None:
-        acceleration = _safe(view, np.clip(2 * (_bend_speed(view) - view.speed), -6, _OPTIONS_M_S2[0]))
+        cruising = np.minimum(view.speed_limit - _UNDER_LIMIT_M_S, _TOP_SPEED_M_S)
+        wanted = np.clip(_GAIN_PER_S * (cruising - view.speed), -_FIRM_BRAKING_M_S2, _OPTIONS_M_S2[0])
+        wanted = np.minimum(wanted, np.minimum(_for_the_bends(view), _for_the_light(view)))
+        acceleration = _safe(view, wanted)
     else:
         acceleration = np.clip(5 * (speed - view.speed), -4, 4)
     x, y, *_ = _on_route(view, np.clip(0.5 * view.speed[..., None] + 1.5, 3.5, 14))
@@ -42,13 +54,35 @@ def _on_route(view: View, arc: np.ndarray) -> tuple[np.ndarray, ...]:
     return point[..., 0], point[..., 1], heading[..., 0], heading[..., 1]
 
 
-def _bend_speed(view: View) -> np.ndarray:
-    """The speed from which the car can still slow for every bend in sight."""
+def _for_the_bends(view: View) -> np.ndarray:
+    """The most that the car may accelerate, if it is to slow in time for every bend in sight."""
     chord = np.diff(view.route, axis=-2)
     turn = np.diff(np.unwrap(np.arctan2(chord[..., 1], chord[..., 0])))
-    curvature = 2 * abs(turn) / (LOOKAHEAD_M[2:] - LOOKAHEAD_M[:-2])
-    squared = _CORNERING_M_S2 / (curvature + 1e-6) + 2 * _BRAKING_M_S2 * LOOKAHEAD_M[:-2]
-    return np.minimum(np.sqrt(squared.min(axis=-1)), _TOP_SPEED_M_S)
+    curvature = 2 * abs(turn) / (LOOKAHEAD_M[2:] - LOOKAHEAD_M[:-2]) + 1e-6
+
+    def spare_speed(cornering: float, braking: float) -> np.ndarray:
+        return np.sqrt((cornering / curvature + 2 * braking * LOOKAHEAD_M[:-2]).min(axis=-1)) - view.speed
+
+    planned = np.maximum(_GAIN_PER_S * spare_speed(_CORNERING_M_S2, _BRAKING_M_S2), -_FIRM_BRAKING_M_S2)
+    # A tight bend can come into sight too late for comfort.
+    return np.where(spare_speed(_HARD_CORNERING_M_S2, _FIRM_BRAKING_M_S2) < 0, _OPTIONS_M_S2[-1], planned)
+
+
+def _for_the_light(view: View) -> np.ndarray:
+    """The most that the car may accelerate: it stops for red if it can at all, and for yellow if it can in comfort.
+
+    Braking keeps the need for it from growing, so a choice to stop holds from step to step with no memory.
+    """
+    squared, distance = view.speed**2, view.stop_line_distance
+    room = np.maximum(distance - _BEFORE_LINE_M, 1e-3)
+    needed = squared / (2 * room)
+    at_the_least = squared / (2 * np.maximum(distance + CREEP_M / 2, 1e-3))
+    stops = (view.light == Signal.RED) | ((view.light == Signal.YELLOW) & (at_the_least <= _FIRM_BRAKING_M_S2))
+    # With room to spare, it eases from driving on into the planned braking.
+    spare_speed = np.sqrt(2 * _BRAKING_M_S2 * room) - view.speed
+    approach = np.where(needed < _BRAKING_M_S2, _GAIN_PER_S * spare_speed - needed, -needed)
+    approach = np.maximum(approach, -np.maximum(at_the_least, _FIRM_BRAKING_M_S2))
+    return np.where(stops, np.where(distance > _BEFORE_LINE_M, approach, np.minimum(approach, 0)), np.inf)
 
 
 def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
@@ -60,9 +94,20 @@ def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
     ux, uy, vx, vy, ucos, usin, length, width = np.moveaxis(view.users, -1, 0)[..., None, None, :]
     time, own = _HORIZON_S[:, None], [side[..., None, None, None] for side in (view.length, view.width)]
     gap = to_frame(ux + (vx + speed[..., None]) * time - x, uy + vy * time - y, cos, sin)
-    size = own[0] + _MARGIN_M[0] + _HEADWAY_S * speed[..., None], own[1] + _MARGIN_M[1]
-    meets = boxes_overlap(*gap, *to_frame(ucos, usin, cos, sin), size, (length, width))
-    follower = (ux < 0) & (ucos > 0.7) & (abs(uy) < 2)
-    met = np.logical_or.accumulate((meets & (length > 0) & ~follower).any(axis=-1), axis=-1)
-    danger = met.sum(axis=-1) + 0.01 * options * met[..., -1]  # if all meet someone: latest, then slowest
+    heading = to_frame(ucos, usin, cos, sin)
+    counts = (length > 0) & ~((ux < 0) & (ucos > 0.7) & (abs(uy) < 2))  # not nobody, and not a follower
+    wider = np.minimum(_WIDTH_MARGIN[0] + _WIDTH_MARGIN[1] * speed[..., None], _MAX_WIDTH_MARGIN_M)
+
+    def met(metres: float, seconds: float) -> np.ndarray:
+        """(..., options): by how many of the times it has met someone, with this margin on its length."""
+        size = own[0] + metres + seconds * speed[..., None], own[1] + wider
+        meets = (boxes_overlap(*gap, *heading, size, (length, width)) & counts).any(axis=-1)
+        return np.logical_or.accumulate(meets, axis=-1).sum(axis=-1)
+
+    close = met(*_LENGTH_MARGIN)
+    danger = close + 0.01 * options * (close > 0)  # if all come close to someone: latest, then slowest
+    too_close = met(*_LEAST_LENGTH_MARGIN) > 0
+    harsh = options < np.minimum(wanted, -_FIRM_BRAKING_M_S2)[..., None]
+    can_be_gentle = (~too_close & ~harsh).any(axis=-1, keepdims=True)
+    danger = np.where(can_be_gentle & (harsh | too_close), np.inf, danger)
     return np.take_along_axis(options, danger.argmin(axis=-1)[..., None], axis=-1)[..., 0]
