@@ -6,12 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from routegym.arrays import Array, namespace
-from routegym.scenarios.scenario import STEP_S
+from routegym.scenarios.scenario import GRIP_M_S2, MAX_ACCELERATION_M_S2, MAX_CURVATURE, MAX_SPEED_M_S, STEP_S
 
-MAX_SPEED_M_S = 40.0
-MAX_ACCELERATION_M_S2 = 6.0
-GRIP_M_S2 = 8.0  # shared between braking or driving and cornering
-MAX_CURVATURE = 0.22  # per metre, at full lock: a 4.5 m turning radius
 REAR_AXLE_M = 1.35  # behind the centre
 
 

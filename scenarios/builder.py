@@ -131,7 +131,7 @@ class Builder:
             raise Unusable("the task's start is not finite, or its time is out of range")
         pose, first_step = task.pose - [*self.scene.origin, 0, 0], round(task.time / STEP_S)
         pose[3] = np.clip(pose[3], 0, MAX_LOG_SPEED_M_S)
-        plan = tasks.plan(self.graph, self.scene, task, pose, first_step)
+        plan = tasks.plan(self.recording, self.graph, self.scene, task, pose, first_step)
         # Some files also list the planned car among their obstacles.
         same = (self.rows[:, STEP] == first_step) & (norm(self.rows[:, X : Y + 1] - pose[:2]) < 0.1)
         same &= abs(self.rows[:, Z] - plan.log_z[0]) < 1

@@ -1,4 +1,4 @@
-"""A made-up log for a task: a line along and between its paths, driven so as to meet nobody."""
+"""A made-up log for a task: a line along and between its paths, driven lawfully and so as to meet nobody."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,12 +9,13 @@ from scipy.spatial import cKDTree
 from routegym.geometry import arc_lengths, directions, norm, offset, smoothstep
 from routegym.scenarios import goals, timing
 from routegym.scenarios.motion import Drive
-from routegym.scenarios.road import meets_a_kerb, on_road
-from routegym.scenarios.scenario import CAR_SIZE_M, Scene, Unusable
+from routegym.scenarios.road import all_on_road
+from routegym.scenarios.scenario import CAR_SIZE_M, MAX_SPEED_M_S, Scene, Unusable
+from routegym.scenarios.task_rules import TaskRules
 
 AT_A_PINCH_M = (CAR_SIZE_M[0] + 0.1, CAR_SIZE_M[1] + 0.05)  # the box that a log keeps clear, if it cannot keep more
 _IN_COMFORT_M = (CAR_SIZE_M[0] + 1.5, CAR_SIZE_M[1] + 0.4)
-_CRUISE_M_S = (8.0, 40.0)  # the least, and the most that the simulated car can do
+_CRUISE_M_S = (8.0, MAX_SPEED_M_S)  # the least and the most
 _LANE_CHANGE_S = 2.5
 _SHORTEST_CHANGE_M = 12.0
 _CHANGE_AT = (0.0, 0.3, 0.6)  # shares of the way
@@ -32,18 +33,18 @@ def poses_on(line: np.ndarray) -> np.ndarray:
 
 
 def log_among(
-    traffic: timing.Traffic, paths: np.ndarray, pose: np.ndarray, region: np.ndarray
+    traffic: timing.Traffic, rules: TaskRules, paths: np.ndarray, pose: np.ndarray, region: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A log from `pose` to the goal and its heights. `paths` (paths, points, 3) run there, about a metre a point."""
     on_route = cKDTree(np.concat(paths)[:, :2])
 
-    def lawful(line: np.ndarray) -> bool:
+    def usable(line: np.ndarray) -> bool:
         arrives = not len(region) or norm(goals.way_in(region, line[-1:]))[0] < _ARRIVED_M
         in_lane = on_route.query(line[len(line) // 4 :, :2])[0].max() < _IN_LANE_M
         return arrives and in_lane and _keeps_to_the_road(traffic.scene, line)
 
-    def drive_along(line: np.ndarray) -> Drive:
-        return Drive(line, float(np.clip(pose[3], *_CRUISE_M_S)), pose[3])
+    def drive_along(line: np.ndarray, rules: TaskRules) -> Drive:
+        return Drive(line, float(np.clip(pose[3], *_CRUISE_M_S)), pose[3], rules.limits(line))
 
     own = paths[norm(paths[:, 0, :2] - pose[:2]).round(1).argmin()]
     along = arc_lengths(own)
@@ -52,20 +53,25 @@ def log_among(
     from_the_start = ease[:, None] * [*(pose[:2] - own[0, :2]), 0]
     plain = [line + from_the_start for line in _lane_changes(own, paths, change)[:_MAX_LINES]]
 
-    for size in (_IN_COMFORT_M, AT_A_PINCH_M):
-        swerving = itertools.islice(filter(lawful, _swerves(traffic, own + from_the_start, paths, change, size)), 4)
-        unblocked = (line for line in plain if not traffic.blocks(poses_on(line), size).any())
-        for drive in map(drive_along, itertools.chain(filter(lawful, unblocked), swerving)):
-            if found := timing.among(traffic, drive, size):
+    def attempts() -> Iterator[tuple[np.ndarray, tuple[float, float]]]:
+        """Lines, each with the box to keep clear on it. The best come first."""
+        for size in (_IN_COMFORT_M, AT_A_PINCH_M):
+            unblocked = (line for line in plain if not traffic.blocks(poses_on(line), size).any())
+            swerving = itertools.islice(filter(usable, _swerves(traffic, own + from_the_start, paths, change, size)), 4)
+            yield from ((line, size) for line in itertools.chain(filter(usable, unblocked), swerving))
+        # One that comes to stand in the way may still be passed before it gets there.
+        yield from ((line, AT_A_PINCH_M) for line in filter(usable, plain))
+
+    # Recorded traffic does not wait for the car, so breaking a rule may be the only way to keep clear of it.
+    for kept in [rules] if rules.draft is None else [rules, TaskRules()]:
+        for line, size in attempts():
+            drive = drive_along(line, kept)
+            if found := timing.among(traffic, drive, size, kept.lights(line)):
                 return _rows(drive, *found, pose)
-    # One that comes to stand in the way may still be passed before it gets there.
-    drives = [drive_along(line) for line in plain if lawful(line)]
-    if not drives:
+    if (first := next(filter(usable, plain), None)) is None:
         raise Unusable("no way to the goal keeps to the road")
-    for drive in drives:
-        if found := timing.among(traffic, drive, AT_A_PINCH_M):
-            return _rows(drive, *found, pose)
-    return _rows(drives[0], *timing.unhindered(drives[0]), pose)
+    drive = drive_along(first, rules)
+    return _rows(drive, *timing.unhindered(drive), pose)
 
 
 def _blended(line: np.ndarray, other: np.ndarray, begin: float, end: float) -> np.ndarray:
@@ -110,10 +116,8 @@ def _swerves(
 
 
 def _keeps_to_the_road(scene: Scene, line: np.ndarray) -> bool:
-    poses = poses_on(line)
-    if len(scene.kerbs) and meets_a_kerb(scene, poses, CAR_SIZE_M[1], poses[:, 3]).any():
-        return False
-    return all(on_road(scene, pose, CAR_SIZE_M[1], pose[3]) for pose in poses[::-3])
+    blocks = np.array_split(poses_on(line), 1 + len(line) // 100)
+    return all(all_on_road(scene, poses, CAR_SIZE_M[1]) for poses in blocks)
 
 
 def _rows(drive: Drive, arc: np.ndarray, speed: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

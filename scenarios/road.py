@@ -61,14 +61,19 @@ def on_kerb(x: Array, y: Array, cos: Array, sin: Array, width: Array, kerb: Arra
 
 def on_road(scene: Scene, pose: np.ndarray, width: float, z: float = 0.0) -> bool:
     """Whether a car at `pose` (x, y, yaw) and height `z` is on the road, by a search of everything."""
-    car = pose[0], pose[1], np.cos(pose[2]), np.sin(pose[2]), width
-    for x, y in flanks(*car):
-        on, share = on_piece(x, y, scene.road.T)
+    return all_on_road(scene, np.array([[*pose[:3], z]]), width)
+
+
+def all_on_road(scene: Scene, poses: np.ndarray, width: float) -> bool:
+    """Whether a car is on the road at all of `poses`, which are rows of x, y, yaw and height."""
+    x, y, yaw, z = poses.T[:, :, None]
+    for flank in flanks(x, y, np.cos(yaw), np.sin(yaw), width):
+        on, share = on_piece(*flank, scene.road.T)
         if len(scene.road_z):
             on &= abs(scene.road_z[:, 0] + share * np.diff(scene.road_z)[:, 0] - z) < LEVEL_M
-        if not on.any():
+        if not on.any(axis=1).all():
             return False
-    return not len(scene.kerbs) or not meets_a_kerb(scene, pose[None], width, np.array([z]))[0]
+    return not len(scene.kerbs) or not meets_a_kerb(scene, poses, width, poses[:, 3]).any()
 
 
 def meets_a_kerb(scene: Scene, poses: np.ndarray, width: float, z: np.ndarray) -> np.ndarray:

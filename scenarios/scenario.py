@@ -24,6 +24,12 @@ MAX_PATHS = 16
 MAX_CROWD = 4096  # road users at one step
 _SAME_LINE_M = 1.0  # paths that share a lane share its stop line
 
+# What the simulated car can do.
+MAX_SPEED_M_S = 40.0
+MAX_ACCELERATION_M_S2 = 6.0
+GRIP_M_S2 = 8.0  # shared between braking or driving and cornering
+MAX_CURVATURE = 0.22  # per metre, at full lock: a 4.5 m turning radius
+
 STEP, USER, X, Y, YAW, VX, VY, LENGTH, WIDTH = range(9)
 """The columns of `Scene.traffic`."""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, overload
 import numpy as np
 
 from routegym import checks
-from routegym.scenarios import places
+from routegym.scenarios import filters, places
 from routegym.scenarios.scenario import Scenario, Scene, Skipped
 from routegym.scenarios.shares import nearest_share
 
@@ -167,6 +167,29 @@ class ScenarioSet(Sequence[Scenario]):
         if self.in_memory:
             return Summary(*_List(self).summaries().T)
         return Summary(*np.concat([store.summaries() for store in self._stores])[self._rows].T)
+
+    def filter(
+        self,
+        *,
+        min_seconds: float | None = None,
+        max_seconds: float | None = None,
+        min_turn: float | None = None,
+        max_turn: float | None = None,
+        drivable: bool | None = None,
+    ) -> "ScenarioSet":
+        """The scenarios whose logs meet every condition given, in order. Those of a pack are still read on use.
+
+        Args:
+            min_seconds: The least that the log lasts.
+            max_seconds: The most.
+            min_turn: The least angle between the log's leftmost and rightmost headings, in radians.
+            max_turn: The most.
+            drivable: `True` keeps the logs that stay within the car's limits and on the road, and touch nobody.
+                `False` keeps the others.
+        """
+        seconds = filters.Bounds.of("seconds", min_seconds, max_seconds)
+        turn = filters.Bounds.of("turn", min_turn, max_turn)
+        return self[filters.matching(self, seconds, turn, drivable)]
 
     def split(self, test_share: float = 0.2, seed: int = 0) -> tuple["ScenarioSet", "ScenarioSet"]:
         """A training set and a test set, as near to `test_share` as keeping each place on one side allows.

@@ -8,9 +8,10 @@ import numpy as np
 from routegym.geometry import arc_lengths, interpolate, norm, smoothstep
 from routegym.scenarios import detours, goals, levels, made_logs, routes, timing
 from routegym.scenarios.lanes import LaneGraph
-from routegym.scenarios.recording import Task
+from routegym.scenarios.recording import Recording, Task
 from routegym.scenarios.road import on_road
 from routegym.scenarios.scenario import CAR_SIZE_M, MIN_DRIVE_M, PATH_SPACING_M, Scene, Unusable
+from routegym.scenarios.task_rules import TaskRules
 
 _FOLLOW_M = 20.0  # the least that "follow the lane" asks for
 _IN_REGION_M = 1.2  # a lane that runs through a region has a node this close to it
@@ -30,7 +31,7 @@ class Plan(NamedTuple):
     log_z: np.ndarray
 
 
-def plan(graph: LaneGraph, scene: Scene, task: Task, pose: np.ndarray, first_step: int) -> Plan:
+def plan(recording: Recording, graph: LaneGraph, scene: Scene, task: Task, pose: np.ndarray, first_step: int) -> Plan:
     """Plan a task that starts at `pose` (x, y, yaw and speed)."""
     areas = [outline - scene.origin for outline in task.goal_areas]
     goal_lanes = np.isin(graph.lane, task.goal_lanes) & graph.routable
@@ -59,7 +60,8 @@ def plan(graph: LaneGraph, scene: Scene, task: Task, pose: np.ndarray, first_ste
         on_route = [_veering_into(region, path, goal) for path, (_, goal) in zip(on_route, spans, strict=True)]
     blocked = _blocked(traffic, _stretches(on_route, way))
     on_route += detours.round_obstacles(graph, on_route, blocked[:, :3], _lane_heights(graph, scene, blocked))
-    log, log_z = made_logs.log_among(traffic, _stretches(on_route, way), pose, region)
+    rules = TaskRules.on(recording, graph, scene, first_step, on_route, way, speed=pose[3])
+    log, log_z = made_logs.log_among(traffic, rules, _stretches(on_route, way), pose, region)
     return Plan(on_route, off_route, region, log, log_z)
 
 

@@ -1,6 +1,7 @@
-"""When to be where on a line, so as to meet none of a scene's traffic."""
+"""When to be where on a line, so as to meet none of a scene's traffic and to run no red light."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.spatial import cKDTree
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.scenarios.motion import Drive
 from routegym.scenarios.scenario import CAR_SIZE_M, LENGTH, LEVEL_M, STEP, STEP_S, USER, VX, VY, YAW, Scene, X, Y
+from routegym.scenarios.task_rules import RedLight
 
 _STANDING_M_S = 0.3
 _CELL_M = 0.5  # along the line
@@ -17,6 +19,8 @@ _ACCELERATIONS_M_S2 = np.array([-6.0, -4, -2.5, -1, 0, 1, 2.5, 4])
 _WAITING_COST, _HARSHNESS_COST = 10.0, 12.0  # beside the square of how much slower than usual a state is
 _MAX_STATES = 1500
 _SPEEDING = 1.5  # times the usual speed, to get clear of someone
+_LEEWAY_M_S = 0.5  # as the search has only a few accelerations
+_RED_S = 120.0  # the longest wait at a light
 _PATIENCE_S = 30.0  # beyond twice the usual time and the end of the recording
 
 
@@ -29,9 +33,15 @@ class Traffic(NamedTuple):
     steps: np.ndarray  # the scene's first row at each step, and its end
 
     @classmethod
+    def without(cls, scene: Scene, first_step: int, *ignored: int) -> "Traffic":
+        """All but the `ignored` road users."""
+        steps = scene.traffic[:, STEP].searchsorted(np.arange(scene.steps + 1))
+        return cls(scene, first_step, np.array(ignored), steps)
+
+    @classmethod
     def around(cls, scene: Scene, first_step: int, start: np.ndarray) -> "Traffic":
         """For a car at `start` (x, y, yaw and height). Whoever overlaps it there is left out."""
-        traffic = cls(scene, first_step, np.empty(0), scene.traffic[:, STEP].searchsorted(np.arange(scene.steps + 1)))
+        traffic = cls.without(scene, first_step)
         rows, z, _ = traffic.at(np.zeros(1, int))
         return traffic._replace(ignored=rows[_overlap(start[None], rows, z, CAR_SIZE_M), USER])
 
@@ -47,6 +57,11 @@ class Traffic(NamedTuple):
         z = self.scene.traffic_z[index] if len(self.scene.traffic_z) else np.zeros(len(rows))
         kept = ~np.isin(rows[:, USER], self.ignored)
         return rows[kept], z[kept], which[kept]
+
+    def meets(self, timesteps: np.ndarray, poses: np.ndarray, size: tuple[float, float]) -> bool:
+        """Whether a box that has these poses (x, y, yaw and height) at these steps overlaps anyone."""
+        rows, z, which = self.at(timesteps)
+        return bool(_overlap(poses[which], rows, z, size).any())
 
     def blocks(self, poses: np.ndarray, size: tuple[float, float]) -> np.ndarray:
         """Whether a box at each pose (x, y, yaw and height) overlaps someone who ends the recording standing."""
@@ -88,26 +103,33 @@ def unhindered(drive: Drive) -> tuple[np.ndarray, np.ndarray]:
     return drive.arc_at(np.minimum(np.arange(int(drive.duration / STEP_S) + 2) * STEP_S, drive.duration))
 
 
-def among(traffic: Traffic, drive: Drive, size: tuple[float, float]) -> tuple[np.ndarray, np.ndarray] | None:
+def among(
+    traffic: Traffic, drive: Drive, size: tuple[float, float], lights: Sequence[RedLight]
+) -> tuple[np.ndarray, np.ndarray] | None:
     """The arc length and the speed at each step of a drive much like `drive`, in which a box of `size` meets nobody."""
     arc, speed = unhindered(drive)
+    if any(light.forbids(np.arange(1, len(arc)), arc[:-1], arc[1:]).any() for light in lights):
+        return _search(traffic, drive, size, lights)
     blocks = np.array_split(np.arange(1, len(arc)), 1 + len(arc) // 200)
     for steps in blocks:
-        rows, z, which = traffic.at(steps)
-        if _overlap(drive.places(arc[steps])[which], rows, z, size).any():
-            return _search(traffic, drive, size)
+        if traffic.meets(steps, drive.places(arc[steps]), size):
+            return _search(traffic, drive, size, lights)
     return arc, speed
 
 
-def _search(traffic: Traffic, drive: Drive, size: tuple[float, float]) -> tuple[np.ndarray, np.ndarray] | None:
+def _search(
+    traffic: Traffic, drive: Drive, size: tuple[float, float], lights: Sequence[RedLight]
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Dynamic programming over time, on states of arc length and speed. It pays for time and for harsh driving."""
     cells = np.arange(0, drive.length + _CELL_M, _CELL_M)
     poses = drive.places(cells)
     tree, grown = cKDTree(poses[:, :2]), (size[0] + _CELL_M, size[1])
     usual = drive.speed_at(cells)
-    top = np.maximum(drive.limit_at(cells, _SPEEDING), usual) + 0.5
+    lawful = drive.limit_at(cells, np.inf)
+    top = np.maximum(drive.limit_at(cells, _SPEEDING), usual) + _LEEWAY_M_S
+    top = np.where(usual > lawful + 1e-6, top, np.minimum(top, lawful + 1e-6))  # it may start above the limit
     recorded_steps = len(traffic.steps) - 1 - traffic.first_step
-    horizon = max(recorded_steps, 0) + int((2 * drive.duration + _PATIENCE_S) / STEP_S)
+    horizon = max(recorded_steps, 0) + int((2 * drive.duration + _PATIENCE_S + _RED_S * len(lights)) / STEP_S)
     held = np.arange(1, _HOLD_STEPS + 1)
     walls = traffic.blocks(poses, size)
 
@@ -128,6 +150,8 @@ def _search(traffic: Traffic, drive: Drive, size: tuple[float, float]) -> tuple[
         cell = np.minimum(np.round(arcs / _CELL_M).astype(int), len(cells) - 1)
         under_way = arcs - means * STEP_S < drive.length
         free = ~((taken[held - 1, cell] | (speeds > top[cell])) & under_way).any(axis=1)
+        for light in lights:
+            free &= ~(light.forbids(step + held, arcs - means * STEP_S, arcs) & under_way).any(axis=1)
         slower, harsher = speeds[:, -1] - usual[cell[:, -1]], speeds[:, -1] - speed[parent]
         costs = cost[parent] + _WAITING_COST + slower**2 + _HARSHNESS_COST * harsher**2
 

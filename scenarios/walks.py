@@ -5,8 +5,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from routegym.geometry import arc_lengths, directions, interpolate, norm, smoothstep
 from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
+from routegym.scenarios.scenario import MAX_CURVATURE
 
-_MAX_CURVATURE = 0.19  # per metre; the car's is 0.22, and it needs some to spare
+_MAX_CURVATURE = MAX_CURVATURE - 0.03  # per metre: the car needs some to spare
 _HOPELESS_CURVATURE = 0.3  # no cutting of the corner brings this within the car's
 _SMOOTHING_M = (1.5, 3.0)  # the second cuts a tight corner by up to 0.8 m, as drivers do
 _CRAWL_M_S = 1.3  # a lane with a limit below walking pace is as good as closed
