@@ -30,8 +30,7 @@ _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
 _SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
 _SMALL_MAP_NODES = 8000
 _SAMPLE_M = 20.0
-_TOWN_SPEED_M_S = (10.0, 14.0)  # what traffic takes the limit to be, where the map gives none
-_PACE = (0.75, 1.0)  # the share of the limit at which the log cruises
+_PACE = (0.65, 1.0)  # the share of the limit at which the log cruises
 
 
 class Drives:
@@ -46,16 +45,16 @@ class Drives:
     def scenario(self, seed: int, index: int) -> Scenario:
         """The drive that `seed` and `index` stand for."""
         rng = np.random.default_rng([seed, index])
-        usual = rng.uniform(*_TOWN_SPEED_M_S)
+        ways = self.ways.for_one_drive(rng)
         for attempt in range(_ATTEMPTS if len(self._open) else 0):
-            if (route := self._route(rng, attempt / _ATTEMPTS, usual)) is None:
+            if (route := self._route(rng, ways, attempt / _ATTEMPTS)) is None:
                 continue
-            made = self._driven(rng, *route, name=f"drive-{seed}-{index}")
+            made = self._driven(rng, ways, *route, name=f"drive-{seed}-{index}")
             if made is not None and ROUTE_M[0] <= arc_lengths(made.log)[-1] <= ROUTE_M[1]:
                 return made
         raise Unusable(f"no route of {ROUTE_M[0]:.0f} m or more that a car can drive was found in {_ATTEMPTS} tries")
 
-    def _route(self, rng: np.random.Generator, patience_used: float, usual: float) -> tuple[Way, np.ndarray] | None:
+    def _route(self, rng: np.random.Generator, ways: Ways, patience_used: float) -> tuple[Way, np.ndarray] | None:
         """A smooth way to drive, and the nodes that it passes; or `None`, if this one will not do."""
         metres = rng.uniform(ROUTE_M[0] + _UNDRIVEN_M[1], ROUTE_M[1] + _UNDRIVEN_M[0])
         at_a_junction = patience_used < 0.5 and len(self._forks) > 0
@@ -72,23 +71,24 @@ class Drives:
             return None
         if at_a_junction and patience_used < 0.1 and not _turns(smooth):
             return None
-        return self.ways.smoothed(self.ways.along(nodes, usual, line), smooth), nodes
+        return ways.smoothed(ways.along(nodes, line), smooth), nodes
 
-    def _driven(self, rng: np.random.Generator, route: Way, nodes: np.ndarray, name: str) -> Scenario | None:
-        streams = self._streams(rng, nodes, usual=float(route.limits.mean()))
+    def _driven(self, rng: np.random.Generator, ways: Ways, route: Way, nodes: np.ndarray, name: str) -> Scenario | None:
+        streams = [ways.along(stream) for stream in self._streams(rng, nodes)]
         if (traffic := traffic_on(rng, route, streams, pace=rng.uniform(*_PACE))) is None:
             return None
         line, origin = route.line, self.map.scene.origin
         sdc, *others = (track._replace(xy=track.xy + origin) for track in traffic.tracks)
-        lights = started_at(self.ways.lights_near(line, _SHOWN_M), traffic.clock)
-        recording = self.map.recording._replace(tracks=[sdc._replace(name=name), *others], lights=lights)
+        lights = started_at(ways.lights_near(line, _SHOWN_M), traffic.clock)
+        tracks = [sdc._replace(name=name), *others]
+        recording = self.map.recording._replace(lanes=ways.lanes, tracks=tracks, lights=lights)
         rows = resample(recording.tracks, origin)
         built = with_traffic(self._scene_around(line), self._graph_around(line), recording.tracks, rows)
         made = Builder(recording, built).attempt(0, traffic.time_limit)
         return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
 
-    def _streams(self, rng: np.random.Generator, route: np.ndarray, usual: float) -> list[Way]:
-        """Ways for other cars, through places near the route: mostly where lanes cross or join it."""
+    def _streams(self, rng: np.random.Generator, route: np.ndarray) -> list[np.ndarray]:
+        """The nodes of walks for other cars, through places near the route: mostly where lanes cross or join it."""
         graph = self.graph
         pairs = cKDTree(graph.xy[route]).sparse_distance_matrix(graph.tree, _NEAR_M, output_type="ndarray")
         own, other = route[pairs["i"]], pairs["j"]
@@ -96,12 +96,12 @@ class Drives:
         agree = (graph.direction[own] * graph.direction[other]).sum(axis=1)
         crosses = (pairs["v"] < 2) & (agree < 0.95) & ~np.isin(graph.lane[other], graph.lane[route])
         weight = usable * (1 + 60 * crosses)
-        ways = []
+        streams = []
         for node in rng.choice(other, 6, p=weight / weight.sum()).tolist():
             nodes = self.walks.through(rng, node, _STREAM_M, _STREAM_M)
             if arc_lengths(graph.xy[nodes])[-1] > _SAMPLE_M:
-                ways.append(self.ways.along(nodes, usual))
-        return ways
+                streams.append(nodes)
+        return streams
 
     def _graph_around(self, line: np.ndarray) -> LaneGraph:
         if len(self.graph.xy) < _SMALL_MAP_NODES:

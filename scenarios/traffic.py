@@ -35,7 +35,7 @@ class Way(NamedTuple):
     """A line that a car can take, and its rules."""
 
     line: np.ndarray  # (n, 2)
-    limits: np.ndarray  # (n,): the speed limit at each point, or what traffic takes it to be
+    limits: np.ndarray  # (n,): the speed limit at each point
     stops: Sequence[Stop] = ()  # in order
 
 

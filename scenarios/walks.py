@@ -21,13 +21,13 @@ class Walks:
 
     Args:
         graph: The lanes.
-        limits: The speed limit at each node, or NaN.
+        limits: The speed limit at each node.
         lit: Whether each node is at a stop line. Nobody changes lane there, nor between lanes of different limits.
     """
 
     def __init__(self, graph: LaneGraph, limits: np.ndarray, lit: np.ndarray):
-        self.graph, self.open = graph, graph.routable & ~graph.reserved & ~(limits < _CRAWL_M_S)
-        self._limits, self._lit = np.nan_to_num(limits), lit
+        self.graph, self.open = graph, graph.routable & ~graph.reserved & (limits >= _CRAWL_M_S)
+        self._limits, self._lit = limits, lit
         self.open &= ~np.isin(graph.lane, _too_tight(graph))
         self._onward, self._back = (self._choices(pairs) for pairs in (graph.joins, graph.joins[::-1]))
         beside = np.concat([graph.left, graph.left[::-1]], axis=1)

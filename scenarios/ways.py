@@ -1,9 +1,13 @@
 """The speed limits and the stop lines along walks on a map."""
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.spatial import cKDTree
 
 from routegym.geometry import arc_lengths, directions, norm
+from routegym.scenarios import signage
 from routegym.scenarios.maps import Map
 from routegym.scenarios.phases import with_cycles
 from routegym.scenarios.recording import Light
@@ -14,35 +18,42 @@ _TOP_SPEED_M_S = 27.0  # of made-up traffic, whatever the limit
 _AT_THE_LINE_M = 3.0  # a node this close to a stop line's middle is at that line
 _NODES_BEFORE = 30  # how far before its own lane a light's stop line is looked for
 _SAMPLE_POINTS = 50
+_LIT_SHARE = 0.25  # of the junctions on a map with no lights of its own
 
 
 class Ways:
-    """Turns nodes of a map's lane graph into ways. Lights that have no cycle get one, the same for every drive."""
+    """Turns nodes of a map's lane graph into ways.
+
+    Every lane gets a limit. A map with no lights gets some, and lights that have no cycle get one.
+    """
 
     def __init__(self, map: Map):
         self._graph, self._origin = map.graph, map.scene.origin
-        limits = np.array([lane.speed_limit for lane in map.lanes], float)
-        self.limits = np.where(limits > 0, limits, np.nan)[map.graph.lane]  # at each node
-        self.lights = with_cycles(np.random.default_rng(0), map.lights, map.lanes)
-        self._of_lane: dict[int, list[Light]] = {}
-        for light in self.lights:
-            self._of_lane.setdefault(light.lane, []).append(light)
-        self._stops = cKDTree(np.reshape([light.stop for light in self.lights], (-1, 2)) - self._origin)
+        self.lanes = signage.with_limits(map.lanes)
+        self.limits = np.array([lane.speed_limit for lane in self.lanes], float)[map.graph.lane]  # at each node
+        made_up = [] if map.lights else signage.junction_lights(map.graph, self._origin)
+        self._junction = np.repeat(np.arange(len(made_up)), np.array([len(lights) for lights in made_up], int))
+        lights = map.lights or [light for lights in made_up for light in lights]
+        self._lights = with_cycles(np.random.default_rng(0), lights, map.lanes)
+        self._on = np.ones(len(lights), bool)
+        self._of_lane: dict[int, list[int]] = {}
+        for index, light in enumerate(lights):
+            self._of_lane.setdefault(light.lane, []).append(index)
+        self._stops = cKDTree(np.reshape([light.stop for light in lights], (-1, 2)) - self._origin)
         self.lit = self._stops.query(map.graph.xy, distance_upper_bound=_AT_THE_LINE_M)[0] < np.inf  # at each node
 
-    def along(self, nodes: np.ndarray, usual: float, line: np.ndarray | None = None) -> Way:
-        """The way through `nodes`, or along a `line` with a point near each.
+    def for_one_drive(self, rng: np.random.Generator) -> "Ways":
+        """These ways, with made-up lights at only some of the junctions. A map's own lights are always on."""
+        if not len(self._junction):
+            return self
+        ways = copy.copy(self)
+        ways._on = (rng.random(self._junction[-1] + 1) < _LIT_SHARE)[self._junction]
+        return ways
 
-        Where no limit is known, the last known one holds; and `usual`, if none is known anywhere.
-        """
+    def along(self, nodes: np.ndarray, line: np.ndarray | None = None) -> Way:
+        """The way through `nodes`, or along a `line` with a point near each."""
         line = self._graph.xy[nodes] if line is None else line
-        limits = self.limits[nodes]
-        known = np.flatnonzero(limits > 0)
-        if not len(known):
-            limits[:] = usual
-        elif len(known) < len(nodes):
-            limits = limits[known[np.maximum(known.searchsorted(np.arange(len(nodes)), "right") - 1, 0)]]
-        return Way(line, np.minimum(limits, _TOP_SPEED_M_S), self._stops_on(nodes, line))
+        return Way(line, np.minimum(self.limits[nodes], _TOP_SPEED_M_S), self._stops_on(nodes, line))
 
     def _stops_on(self, nodes: np.ndarray, line: np.ndarray) -> list[Stop]:
         if not self.lit[nodes].any():
@@ -51,7 +62,7 @@ class Ways:
         firsts = np.flatnonzero(np.diff(lanes, prepend=-1)).tolist()
         stops = []
         for first, end in zip(firsts, [*firsts[1:], len(nodes)], strict=True):
-            for light in self._of_lane.get(lanes.item(first), ()):
+            for light in self._that_are_on(self._of_lane.get(lanes.item(first), ())):
                 begin = max(first - _NODES_BEFORE, 0)
                 gaps = light.stop - self._origin - line[begin:end]
                 nearest = int(norm(gaps).argmin())
@@ -63,7 +74,10 @@ class Ways:
     def lights_near(self, line: np.ndarray, metres: float) -> list[Light]:
         """The lights within about so far of a line whose points are a metre apart."""
         near = self._stops.query_ball_point(line[::_SAMPLE_POINTS], metres)
-        return [self.lights[index] for index in sorted(set().union(*near))]
+        return self._that_are_on(sorted(set().union(*near)))
+
+    def _that_are_on(self, indices: Sequence[int]) -> list[Light]:
+        return [self._lights[index] for index in indices if self._on[index]]
 
     @staticmethod
     def smoothed(way: Way, line: np.ndarray) -> Way:
