@@ -43,6 +43,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     rollout.add_argument("--seed", type=int, default=0, help="for generated scenarios and the random policy")
     rollout.add_argument("--rules", action="store_true", help="observe and enforce speed limits and red lights")
+    rollout.add_argument(
+        "--traffic",
+        choices=("reactive", "replay"),
+        default="reactive",
+        help="reactive (the default) brakes for the car; replay keeps to its logs",
+    )
     rollout.add_argument("--out", metavar="FILE", help="draw the first episode, as .gif or .png")
     rollout.add_argument("--failures", metavar="FOLDER", help="draw each failed episode there")
     rollout.add_argument("--trajectories", metavar="FILE", help="save every step of every episode, as .npz")
@@ -100,6 +106,7 @@ def _rollout(arguments: Any) -> None:
         record=1 if arguments.trajectories is None else "all",
         failures=arguments.failures,
         rules=arguments.rules,
+        traffic=arguments.traffic,
     )
     # The files come first, so that they are written even if nobody reads all that is printed.
     if arguments.trajectories is not None:

@@ -35,8 +35,9 @@ def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
 
 
 def test_the_options_of_an_evaluation_reach_it(folder, capsys):
-    command = "rollout --episodes 2 --policy random --rules --failures drawn --trajectories a.npz --json"
-    assert main(command.split()) == 0
+    command = "rollout --episodes 2 --policy random --rules --traffic replay --failures drawn --trajectories a.npz"
+    assert main([*command.split(), "--json"]) == 0
+    assert "delay_user" not in np.load("a.npz")
     episodes = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)["episodes"]
     assert np.diff(np.load("a.npz")["offsets"]).tolist() == [episode["steps"] + 1 for episode in episodes]
     assert len(list((folder / "drawn").iterdir())) == sum(episode["outcome"] != "goal" for episode in episodes) > 0

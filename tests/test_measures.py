@@ -17,7 +17,6 @@ from routegym.scenarios import Lane, Light, Recording, Track, build
 from routegym.wrappers import Outcome
 
 SIZE = (4.0, 2.0)
-REPLAY = {}
 
 
 def moving(name, xy, velocity, yaw=0.0):
@@ -67,7 +66,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def driven():
-    result = routegym.evaluate("log", list(CASES.values()), terminate_off_route=False, **REPLAY)
+    result = routegym.evaluate("log", list(CASES.values()), terminate_off_route=False, traffic="replay")
     return dict(zip(CASES, result.episodes, strict=True))
 
 
@@ -117,7 +116,7 @@ def test_a_car_of_ones_own_is_measured_by_how_it_moves():
         return Pose(pose.x + 0.8, pose.y, 0 * pose.yaw + np.pi / 2, 0 * pose.speed)
 
     scenario = street(moving("parked", (120, 0), (0, 0)))
-    (episode,) = routegym.evaluate("random", scenario, dynamics=slide, **REPLAY).episodes
+    (episode,) = routegym.evaluate("random", scenario, dynamics=slide).episodes
     gaps = [min(step, 100) - 0.8 * step for step in range(1, 125)]  # the log stops after 100 steps
     assert episode.steps == 124
     assert (episode.mean_log_distance, episode.final_log_distance) == pytest.approx((np.mean(gaps), 0.8), abs=1e-3)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
@@ -82,3 +83,27 @@ def test_a_gif_keeps_the_colours_and_holds_its_last_frame(failures, tmp_path):
         gif.seek(20)
         assert gif.info["duration"] == 1000
         assert places_of(colours.PEDESTRIAN, gif, 6).mean(axis=0) == pytest.approx((-10, 6), abs=0.3)
+
+
+@pytest.mark.slow
+def test_every_kind_of_picture_shows_a_follower_where_it_waits_and_not_where_its_log_is(tmp_path):
+    def brake(observation):
+        return np.tile([-0.5, 0], (len(observation), 1))
+
+    scenario = street(Track("follower", [0, 20], [(-25, 0), (135, 0)], size=(4.5, 1.9)))
+    result = routegym.evaluate(brake, scenario, failures=tmp_path)
+    result.save_picture(tmp_path / "a.gif")
+    (trajectory,) = result.trajectories
+    steps = len(trajectory.xy) - 1
+    (waits_at,) = scenario.others(steps, trajectory.delays_at(steps)).xy + scenario.origin - trajectory.xy[-1]
+    assert -12 < waits_at[0] < -4.5
+
+    env = gym.make("routegym/RouteDrive-v0", scenarios=scenario, render_mode="rgb_array")
+    envs = gym.make_vec("routegym/RouteDrive-v0", 1, scenarios=scenario, render_mode="rgb_array")
+    env.reset(), envs.reset()
+    for action in trajectory.action[1:]:
+        env.step(action), envs.step(action[None])
+    with Image.open(tmp_path / "a.gif") as gif, Image.open(next(tmp_path.glob("*.png"))) as close_up:
+        gif.seek(gif.n_frames - 1)
+        for picture, scale in ((env.render(), 6), (envs.render()[0], 6), (gif, 6), (close_up, CLOSE_UP_PIXELS_PER_M)):
+            assert places_of(colours.OTHER, picture, scale).mean(axis=0) == pytest.approx(waits_at, abs=0.3)
