@@ -13,6 +13,7 @@ TRAIL = "#b4b9c0"  # shows on the road and on the grass
 RED, AMBER, GREEN = "#ff1f1f", "#ffb300", "#19e619"
 
 _BLENDS = 5  # from a colour to its background
+_LEAST_DIFFERENCE = 8  # Pillow matches colours coarsely, and would take a closer blend for the colour itself
 
 
 @functools.cache
@@ -23,7 +24,8 @@ def palette() -> Image.Image:
     bodies = SDC, OTHER, PEDESTRIAN, CYCLIST, OBSTACLE, HIT
     colours = np.array([ImageColor.getrgb(c) for c in (*backgrounds, *paths, *bodies, WHITE, RED, AMBER, GREEN)])
     share = np.linspace(0, 1, _BLENDS)[:, None, None, None]
-    blends = share * colours[: len(backgrounds), None] + (1 - share) * colours
+    blends = (share * colours[: len(backgrounds), None] + (1 - share) * colours).reshape(-1, 3)
+    distinct = blends[abs(blends[:, None] - colours).max(axis=-1).min(axis=1) > _LEAST_DIFFERENCE]
     image = Image.new("P", (1, 1))
-    image.putpalette(np.unique(blends.round().astype(np.uint8).reshape(-1, 3), axis=0).tobytes())
+    image.putpalette(np.unique(np.concat([colours, distinct]).round().astype(np.uint8), axis=0).tobytes())
     return image
