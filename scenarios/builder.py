@@ -116,6 +116,8 @@ class Builder:
         def along_a_lane(i: int) -> bool:
             return len(self.graph.near(log[i, :2], _ON_LANE_M, log[i, 2], z[i] if self.has_heights else None)[0]) > 0
 
+        if all(along_a_lane(i) and within_the_map(i) for i in (0, -1)):
+            return slice(0, len(log))
         near = np.flatnonzero(self.graph.tree.query(log[:, :2])[0] <= _ON_LANE_M).tolist()
         first = next((i for i in near if along_a_lane(i) and within_the_map(i, sides=(1,))), 0)
         last = next((i for i in near[::-1] if along_a_lane(i) and within_the_map(i)), 0)

@@ -79,7 +79,7 @@ class Drives:
             return None
         line, origin = route.line, self.map.scene.origin
         sdc, *others = (track._replace(xy=track.xy + origin) for track in traffic.tracks)
-        lights = started_at(ways.lights_near(line, _SHOWN_M), traffic.clock)
+        lights = started_at(ways.lights_along(line), traffic.clock)
         tracks = [sdc._replace(name=name), *others]
         recording = self.map.recording._replace(lanes=ways.lanes, tracks=tracks, lights=lights)
         rows = resample(recording.tracks, origin)

@@ -22,7 +22,7 @@ class Drive:
         cruise: The speed on a straight road: one, or one for each point.
         start_speed: The speed at which it starts, if that is not free to choose.
         limits: The speed limit at each point, or infinity.
-        reach: How far ahead the limits are kept too, for cars that `poses` puts there.
+        reach: How far ahead the limits are kept too, for the cars of a platoon that drive there.
     """
 
     def __init__(
@@ -38,10 +38,10 @@ class Drive:
         line = interpolate(arc, along, line)
         heading = directions(line)
         yaw = np.arctan2(heading[:, 1], heading[:, 0])
-        if np.ptp(yaw) > np.pi:
+        if yaw.max() - yaw.min() > np.pi:
             yaw = np.unwrap(yaw)
         z = line[:, 2] if line.shape[1] > 2 else np.zeros(len(line))
-        self._line, self._arc = np.column_stack([line[:, :2], yaw, z]), arc
+        self._line, self._arc = np.array([line[:, 0], line[:, 1], yaw, z]).T, arc
         self.length = float(arc[-1])
 
         turn = np.interp(arc + _BEND_M / 2, arc, yaw) - np.interp(arc - _BEND_M / 2, arc, yaw)
@@ -123,13 +123,9 @@ class Drive:
         """Rows of x, y, yaw and height at each arc length."""
         return interpolate(arc, self._arc, self._line)
 
-    def poses(self, time: np.ndarray, ahead: float | np.ndarray = 0.0) -> np.ndarray:
-        """The x, y, yaw and speed (..., 4) at each time, `ahead` metres farther along the line."""
-        arc, speed = self.arc_at(time)
-        poses = np.empty((*arc.shape, 4))
-        poses[..., :3] = interpolate(arc + ahead, self._arc, self._line[:, :3])
-        poses[..., 3] = speed
-        return poses
+    def pose_at(self, arc: np.ndarray) -> list[np.ndarray]:
+        """The x, the y and the yaw at each arc length."""
+        return [np.interp(arc, self._arc, column) for column in self._line.T[:3]]
 
 
 def _least_nearby(speeds: float | np.ndarray, along: np.ndarray, arc: np.ndarray, reach: float) -> float | np.ndarray:
@@ -138,7 +134,7 @@ def _least_nearby(speeds: float | np.ndarray, along: np.ndarray, arc: np.ndarray
         return speeds
     if speeds.min() == speeds.max():
         return speeds[0]
-    after = np.clip(along.searchsorted(arc), 1, len(along) - 1)
+    after = along[1:-1].searchsorted(arc) + 1
     own = np.minimum(speeds[after - 1], speeds[after])
     size = 2 * _LIMIT_MARGIN_M + int(reach) + 1
     return minimum_filter1d(own, size, mode="nearest", origin=_LIMIT_MARGIN_M - size // 2)

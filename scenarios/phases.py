@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
@@ -27,10 +28,10 @@ def with_cycles(rng: np.random.Generator, lights: Sequence[Light], lanes: Sequen
     blank = np.array([i for i, light in enumerate(lights) if not 0 < sum(s for s, _ in light.cycle) < math.inf], int)
     if not len(blank):
         return lights
-    headings = np.array([_heading(lights[i], lanes) for i in blank])
+    headings = np.array([heading_at(lights[i], lanes) for i in blank])
     middles = cKDTree(np.array([lights[i].stop for i in blank]) + _INTO_JUNCTION_M * headings)
-    count, junction = connected_components(middles.sparse_distance_matrix(middles, _SAME_JUNCTION_M), directed=False)
-    for number in range(count):
+    junction = clusters(middles, _SAME_JUNCTION_M)
+    for number in range(junction.max() + 1):
         own = blank[junction == number].tolist()
         timed = _junction(rng, [lights[i] for i in own], headings[junction == number], lanes)
         for index, light in zip(own, timed, strict=True):
@@ -38,7 +39,13 @@ def with_cycles(rng: np.random.Generator, lights: Sequence[Light], lanes: Sequen
     return lights
 
 
-def _heading(light: Light, lanes: Sequence[Lane]) -> np.ndarray:
+def clusters(points: cKDTree, metres: float) -> np.ndarray:
+    """A number from 0 for each point, which those within so far of each other share."""
+    a, b = points.query_pairs(metres, output_type="ndarray").T
+    return connected_components(coo_array((np.ones(len(a)), (a, b)), shape=(points.n, points.n)), directed=False)[1]
+
+
+def heading_at(light: Light, lanes: Sequence[Lane]) -> np.ndarray:
     """The direction in which cars cross a light's stop line."""
     centre = lanes[light.lane].centre
     along = arc_lengths(centre)

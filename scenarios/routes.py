@@ -198,14 +198,14 @@ def off_route_lines(
         beside |= graph.abreast(on_route) & graph.reserved & ~corridor
     wrong = (wrong | (beside & ~on_route)) & ~_above_or_below(graph, on_route)
 
-    left, onward, chains = set(np.flatnonzero(wrong).tolist()), graph.next.tolist(), []
+    left, chains = set(np.flatnonzero(wrong).tolist()), []
     heads = wrong & ~graph.mask(graph.next[wrong & (graph.next != np.arange(len(wrong)))])
     for node in [*np.flatnonzero(heads).tolist(), *sorted(left)]:
         chain = [forks.get(node, graph.previous.item(node))]
         while node in left:
             left.remove(node)
             chain.append(node)
-            node = onward[node]
+            node = graph.next.item(node)
         if len(chain) > 1:
             chains.append(chain)
     if not chains:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
 from routegym.scenarios.lanes import Lane, LaneGraph
+from routegym.scenarios.phases import clusters
 from routegym.scenarios.recording import Light
 from routegym.scenarios.scenario import LEVEL_M
 
@@ -64,7 +64,7 @@ def _junctions(graph: LaneGraph) -> np.ndarray:
     if not crosses.any():
         return np.full(len(graph.xy), -1)
     meetings = cKDTree(graph.xy[nodes])
-    _, cluster = connected_components(meetings.sparse_distance_matrix(meetings, _SAME_JUNCTION_M), directed=False)
+    cluster = clusters(meetings, _SAME_JUNCTION_M)
     distance, nearest = meetings.query(graph.xy, distance_upper_bound=_CLEAR_M)
     nearest = np.where(distance < np.inf, nearest, 0)
     inside = (distance < np.inf) & (abs(graph.z - graph.z[nodes[nearest]]) < LEVEL_M)

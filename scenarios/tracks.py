@@ -81,7 +81,8 @@ def resample(tracks: Sequence[Track], origin: np.ndarray) -> np.ndarray:
         block = np.empty((len(steps), 10))
         block[:, STEP], block[:, USER], block[:, LENGTH:Z] = steps, user, track.size
         rows[:, :2] -= origin
-        block[:, [*range(X, LENGTH), Z]] = interpolate(steps * STEP_S, times, rows)
+        at_steps = rows if np.array_equal(steps * STEP_S, times) else interpolate(steps * STEP_S, times, rows)
+        block[:, X:LENGTH], block[:, Z] = at_steps[:, :-1], at_steps[:, -1]
         if len(times) > 1 and (times[1:] - times[:-1]).max() > _SPARSE_S:
             block[:, X : Y + 1] += _bulge(steps * STEP_S, times, rows[:, :2], rows[:, 2])
         blocks.append(block)

@@ -29,6 +29,7 @@ _LEADER_SLOWS_M = (45.0, 80.0)  # along the route
 _LEADER_STOP_SHARE = 0.8  # the others only slow down
 _LEADER_WAIT_S = (1.5, 4.0)
 _IN_THE_WAY_M, _NEAR_M = 2.5, 20.0
+_BLOCK_STEPS = 16
 
 
 class Way(NamedTuple):
@@ -57,8 +58,13 @@ class _Log(NamedTuple):
 
 
 class _Cars(NamedTuple):
-    poses: np.ndarray  # (cars, steps, 4): x, y, yaw and speed
-    present: np.ndarray  # (cars, steps)
+    """Each field is (cars, steps)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    yaw: np.ndarray
+    speed: np.ndarray
+    present: np.ndarray
 
 
 def traffic_on(rng: np.random.Generator, route: Way, streams: Sequence[Way], pace: float) -> Traffic | None:
@@ -78,7 +84,7 @@ def traffic_on(rng: np.random.Generator, route: Way, streams: Sequence[Way], pac
     # Lights spread the times at which a driver may come by: one who ignores them is early, one who meets red is late.
     early, late = log.waited, (log.time_limit - time_limit(log.steps)) * STEP_S
     count = _CANDIDATES // max(min(len(streams), _STREAMS), 1) + (early + late > 2 * _SPREAD_S)
-    logged = cKDTree(own.poses[0, : log.steps, :2], balanced_tree=False)
+    logged = cKDTree(np.column_stack([own.x[0], own.y[0]])[: log.steps], balanced_tree=False)
     for stream in rng.permutation(len(streams))[:_STREAMS]:
         way = streams[stream]
         reach = (_QUEUE_CARS - 1) * _QUEUE_M * bool(way.stops)
@@ -87,7 +93,7 @@ def traffic_on(rng: np.random.Generator, route: Way, streams: Sequence[Way], pac
         if way.stops:
             cars += _queues(rng, drive, way.stops, log.clock + departures, log.clock + times)
         else:
-            cars.append(_on(drive, times - departures[:, None]))
+            cars.append(_on(drive, times - departures[:, None], np.zeros(count)))
     return Traffic(_tracks(rng, _Cars(*map(np.concat, zip(*cars, strict=True))), times), log.clock, log.time_limit)
 
 
@@ -118,20 +124,22 @@ def _log(rng: np.random.Generator, route: Way, pace: float, leader: Place) -> _L
     return _Log(drive, begin, steps, clock, waited, max(time_limit(steps), round(slowest / STEP_S)))
 
 
-def _on(drive: Drive, times: np.ndarray, ahead: float | np.ndarray = 0.0) -> _Cars:
-    """Cars at these times (cars, steps) of a drive, `ahead` metres farther on. Each is there while on its line."""
+def _on(drive: Drive, times: np.ndarray, ahead: np.ndarray) -> _Cars:
+    """Cars at these times (cars, steps) of a drive, each `ahead` metres farther on, and there while on its line."""
     present = (times >= 0) & (times <= drive.duration)
-    ahead = np.broadcast_to(ahead, times.shape)[present]
-    poses = np.zeros((*times.shape, 4))
-    poses[present] = drive.poses(times[present], ahead)
-    if ahead.any():
-        present[present] = drive.arc_at(times[present])[0] + ahead <= drive.length
-    return _Cars(poses, present)
+    index = np.flatnonzero(present)
+    arc, speed = drive.arc_at(times.take(index))
+    arc += ahead[index // times.shape[1]]
+    present.put(index[arc > drive.length], False)
+    poses = np.zeros((4, times.size))
+    for row, values in zip(poses, (*drive.pose_at(arc), speed), strict=True):
+        row[index] = values
+    return _Cars(*poses.reshape(4, *times.shape), present)
 
 
 def _platoon(drive: Drive, times: np.ndarray, places: list[Place]) -> _Cars:
-    seconds, metres = np.array(places).T[:, :, None]
-    return _on(drive, times + seconds, metres)
+    seconds, metres = np.array(places).T
+    return _on(drive, times + seconds[:, None], metres)
 
 
 def _queues(
@@ -161,32 +169,53 @@ def _departure_to_meet(rng: np.random.Generator, drive: Drive, log: cKDTree) -> 
 
 def _tracks(rng: np.random.Generator, cars: _Cars, times: np.ndarray) -> list[Track]:
     """The tracks of the cars that keep clear of all those before them. The first is the SDC."""
-    count = len(cars.poses)
+    count = len(cars.present)
     sizes = np.column_stack([rng.uniform(4, 2 * stopping.BUMPER_M, count), rng.uniform(1.7, 2, count)])
     sizes[0] = CAR_SIZE_M
     clash, kept = _clashes(cars, sizes + _CLEARANCE_M), np.zeros(count, bool)
     tracks = []
-    for car, (poses, seen) in enumerate(zip(*cars, strict=True)):
-        if seen.any() and not clash[car, kept].any():
+    for car in np.flatnonzero(cars.present.any(axis=1)).tolist():
+        if not (clash[car] & kept).any():
             kept[car] = True
-            poses = poses[seen]
-            xy, yaw, speed = poses[:, :2], poses[:, 2], poses[:, 3:]
-            velocity = speed * np.column_stack([np.cos(yaw), np.sin(yaw)])
+            seen = np.flatnonzero(cars.present[car])
+            yaw, speed = cars.yaw[car, seen], cars.speed[car, seen]
+            xy = np.array([cars.x[car, seen], cars.y[car, seen]]).T
+            velocity = np.array([speed * np.cos(yaw), speed * np.sin(yaw)]).T
             tracks.append(Track(str(car), times[seen], xy, yaw, velocity, tuple(sizes[car]), True))
     return tracks
 
 
 def _clashes(cars: _Cars, sizes: np.ndarray) -> np.ndarray:
     """For each car and each one before it, whether they ever overlap."""
-    a, b = np.nonzero(np.tri(len(sizes), k=-1, dtype=bool))
-    x, y = (np.where(cars.present, cars.poses[..., i] - cars.poses[0, 0, i], np.nan).astype(np.float32) for i in (0, 1))
-    dx, dy = x[b] - x[a], y[b] - y[a]
-    pair, step = np.divmod(np.flatnonzero(dx * dx + dy * dy < float(norm(sizes).max()) ** 2), x.shape[1])
-    a, b = a[pair], b[pair]
-    yaw = cars.poses[a, step, 2]
-    turn = cars.poses[b, step, 2] - yaw
-    ahead, left = to_frame(dx[pair, step], dy[pair, step], np.cos(yaw), np.sin(yaw))
-    hit = boxes_overlap(ahead, left, np.cos(turn), np.sin(turn), tuple(sizes[a].T), tuple(sizes[b].T))
+    x, y, yaw = cars.x, cars.y, cars.yaw
+    a, b, step = _close(cars, float(norm(sizes).max()))
+    heading = yaw[a, step]
+    turn = yaw[b, step] - heading
+    ahead, left = to_frame(x[b, step] - x[a, step], y[b, step] - y[a, step], np.cos(heading), np.sin(heading))
+    length, width = sizes.T
+    hit = boxes_overlap(ahead, left, np.cos(turn), np.sin(turn), (length[a], width[a]), (length[b], width[b]))
     clash = np.zeros((len(sizes), len(sizes)), bool)
     clash[a[hit], b[hit]] = True
     return clash
+
+
+def _close(cars: _Cars, metres: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A car, one before it, and a step at which they are within so far. Of the steps that both stand for, only one.
+
+    Few pairs are ever close, so blocks of steps are ruled out first, by the boxes that each car keeps within.
+    """
+    count, steps = cars.present.shape
+    blocks = -(-steps // _BLOCK_STEPS)
+    xy = np.full((2, count, blocks * _BLOCK_STEPS), np.nan, np.float32)
+    np.copyto(xy[0, :, :steps], cars.x, where=cars.present)
+    np.copyto(xy[1, :, :steps], cars.y, where=cars.present)
+    xy = xy.reshape(2, count, blocks, _BLOCK_STEPS)
+    by_step = np.ascontiguousarray(np.moveaxis(xy, -1, 0))  # NumPy is slow to reduce a short last axis
+    low, high = np.fmin.reduce(by_step), np.fmax.reduce(by_step)
+    reaches = (low[:, :, None] < high[:, None] + metres).all(axis=0)
+    a, b, block = np.nonzero(reaches & reaches.swapaxes(0, 1) & np.tri(count, k=-1, dtype=bool)[..., None])
+    dx, dy = xy[:, b, block] - xy[:, a, block]
+    close = dx * dx + dy * dy < metres**2
+    close[:, 1:] &= (dx[:, 1:] != dx[:, :-1]) | (dy[:, 1:] != dy[:, :-1])
+    pair, within = np.nonzero(close)
+    return a[pair], b[pair], block[pair] * _BLOCK_STEPS + within

@@ -49,17 +49,18 @@ class Walks:
         """The nodes of a walk from `node` with no lane change, until `metres`, a dead end or a lane that it has had."""
         graph, step = self.graph, -1 if backwards else 1
         choices, ends = (self._back, graph.first) if backwards else (self._onward, graph.last)
-        parts, had = [], set()
+        nodes: list[int] = []
+        had = set()
         while (lane := graph.lane.item(node)) not in had:
             had.add(lane)
             end, spacing = ends.item(lane), self._spacing.item(lane)
             count = min(abs(end - node), int(metres / max(spacing, 0.01)) + 1)
-            parts.append(node + step * np.arange(count + 1))
+            nodes += range(node, node + step * (count + 1), step)
             metres -= count * spacing
             if metres <= 0 or end not in choices:
                 break
             node = choices[end][rng.integers(len(choices[end]))]
-        return np.concat(parts)
+        return np.array(nodes)
 
     def through(self, rng: np.random.Generator, node: int, before: float, after: float) -> np.ndarray:
         """The nodes of a walk that passes `node`. It does not end at a stop line, where no one light would bind it."""

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 from routegym.geometry import arc_lengths, directions, norm
 from routegym.scenarios import signage
 from routegym.scenarios.maps import Map
-from routegym.scenarios.phases import with_cycles
+from routegym.scenarios.phases import heading_at, with_cycles
 from routegym.scenarios.recording import Light
 from routegym.scenarios.stopping import Stop
 from routegym.scenarios.traffic import Way
@@ -17,7 +17,9 @@ from routegym.scenarios.traffic import Way
 _TOP_SPEED_M_S = 27.0  # of made-up traffic, whatever the limit
 _AT_THE_LINE_M = 3.0  # a node this close to a stop line's middle is at that line
 _NODES_BEFORE = 30  # how far before its own lane a light's stop line is looked for
-_SAMPLE_POINTS = 50
+_SAMPLE_POINTS = 4
+_BESIDE_M = 40.0  # across the lanes of one direction
+_FACING_COS = 0.5
 _LIT_SHARE = 0.25  # of the junctions on a map with no lights of its own
 
 
@@ -35,6 +37,7 @@ class Ways:
         self._junction = np.repeat(np.arange(len(made_up)), np.array([len(lights) for lights in made_up], int))
         lights = map.lights or [light for lights in made_up for light in lights]
         self._lights = with_cycles(np.random.default_rng(0), lights, map.lanes)
+        self._headings = np.reshape([heading_at(light, map.lanes) for light in lights], (-1, 2))
         self._on = np.ones(len(lights), bool)
         self._of_lane: dict[int, list[int]] = {}
         for index, light in enumerate(lights):
@@ -59,7 +62,7 @@ class Ways:
         if not self.lit[nodes].any():
             return []
         lanes, arc, heading = self._graph.lane[nodes], arc_lengths(line), directions(line)
-        firsts = np.flatnonzero(np.diff(lanes, prepend=-1)).tolist()
+        firsts = [0, *(np.flatnonzero(lanes[1:] != lanes[:-1]) + 1).tolist()]
         stops = []
         for first, end in zip(firsts, [*firsts[1:], len(nodes)], strict=True):
             for light in self._that_are_on(self._of_lane.get(lanes.item(first), ())):
@@ -71,10 +74,16 @@ class Ways:
                     stops.append(Stop(at, light))
         return sorted(stops, key=lambda stop: stop.arc)
 
-    def lights_near(self, line: np.ndarray, metres: float) -> list[Light]:
-        """The lights within about so far of a line whose points are a metre apart."""
-        near = self._stops.query_ball_point(line[::_SAMPLE_POINTS], metres)
-        return self._that_are_on(sorted(set().union(*near)))
+    def lights_along(self, line: np.ndarray) -> list[Light]:
+        """The lights that face a line, whose points are a metre apart, on its lane or on any beside it."""
+        if not self._lights:
+            return []
+        points, heading = line[::_SAMPLE_POINTS], directions(line)[::_SAMPLE_POINTS]
+        pairs = cKDTree(points).sparse_distance_matrix(self._stops, _BESIDE_M, output_type="ndarray")
+        point, light = pairs["i"], pairs["j"]
+        ahead = ((self._stops.data[light] - points[point]) * heading[point]).sum(axis=1)
+        faces = (self._headings[light] * heading[point]).sum(axis=1) > _FACING_COS
+        return self._that_are_on(np.unique(light[faces & (abs(ahead) < _SAMPLE_POINTS)]).tolist())
 
     def _that_are_on(self, indices: Sequence[int]) -> list[Light]:
         return [self._lights[index] for index in indices if self._on[index]]
