@@ -40,7 +40,8 @@ def _within_speed_and_grip(log: np.ndarray) -> bool:
 
 
 def _within_steering(log: np.ndarray) -> bool:
-    forwards, _ = to_frame(*np.diff(log[:, :2], axis=0).T, np.cos(log[1:, 2]), np.sin(log[1:, 2]))
+    dx, dy = np.diff(log[:, :2], axis=0).T
+    forwards, _ = to_frame(dx, dy, np.cos(log[1:, 2]), np.sin(log[1:, 2]))
     driven = np.concat([[0], np.cumsum(forwards)])
     reached = np.maximum.accumulate(driven)
     if (reached - driven).max() > _REVERSING_M:

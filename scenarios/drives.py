@@ -9,7 +9,7 @@ from routegym.arrays import ranges
 from routegym.geometry import arc_lengths, directions, norm, to_frame
 from routegym.scenarios import walks
 from routegym.scenarios.builder import Builder
-from routegym.scenarios.lanes import LaneGraph
+from routegym.scenarios.lanes import quick_tree
 from routegym.scenarios.maps import Map
 from routegym.scenarios.phases import started_at
 from routegym.scenarios.road import meets_a_kerb
@@ -28,7 +28,6 @@ _NEAR_M = 5.0
 _SAME_PLACE_M = 12.0  # across a road of several lanes
 _SHOWN_M = 100.0  # a drive's scene has the road within this of its route
 _SEARCHED_M = 60.0  # and its paths and wrong branches lie within this
-_SMALL_MAP_NODES = 8000
 _SAMPLE_M = 20.0
 _PACE = (0.65, 1.0)  # the share of the limit at which the log cruises
 
@@ -73,7 +72,9 @@ class Drives:
             return None
         return ways.smoothed(ways.along(nodes, line), smooth), nodes
 
-    def _driven(self, rng: np.random.Generator, ways: Ways, route: Way, nodes: np.ndarray, name: str) -> Scenario | None:
+    def _driven(
+        self, rng: np.random.Generator, ways: Ways, route: Way, nodes: np.ndarray, name: str
+    ) -> Scenario | None:
         streams = [ways.along(stream) for stream in self._streams(rng, nodes)]
         if (traffic := traffic_on(rng, route, streams, pace=rng.uniform(*_PACE))) is None:
             return None
@@ -83,7 +84,8 @@ class Drives:
         tracks = [sdc._replace(name=name), *others]
         recording = self.map.recording._replace(lanes=ways.lanes, tracks=tracks, lights=lights)
         rows = resample(recording.tracks, origin)
-        built = with_traffic(self._scene_around(line), self._graph_around(line), recording.tracks, rows)
+        graph = self.graph.around(line[:: int(_SAMPLE_M)], _SEARCHED_M)
+        built = with_traffic(self._scene_around(line), graph, recording.tracks, rows)
         made = Builder(recording, built).attempt(0, traffic.time_limit)
         return made if isinstance(made, Scenario) and _clear_of_kerbs(made) else None
 
@@ -103,12 +105,6 @@ class Drives:
                 streams.append(nodes)
         return streams
 
-    def _graph_around(self, line: np.ndarray) -> LaneGraph:
-        if len(self.graph.xy) < _SMALL_MAP_NODES:
-            return self.graph
-        near = self.graph.tree.query_ball_point(line[:: int(_SAMPLE_M)], _SEARCHED_M)
-        return self.graph.part(np.unique(self.graph.lane[np.concat(near)]))
-
     def _scene_around(self, line: np.ndarray) -> Scene:
         scene, road, kerbs = self.map.scene, self._road.to(line), self._kerbs.to(line)
         heights = {"road_z": scene.road_z[road], "kerb_z": scene.kerb_z[kerbs]} if len(scene.road_z) else {}
@@ -123,7 +119,7 @@ def _turns(line: np.ndarray) -> bool:
 
 def _meets_itself(line: np.ndarray) -> bool:
     """Whether a line comes back to where it has been. The metrics could not tell the two visits apart."""
-    pairs = cKDTree(line).query_pairs(_SAME_PLACE_M, output_type="ndarray")
+    pairs = quick_tree(line).query_pairs(_SAME_PLACE_M, output_type="ndarray")
     return bool((pairs[:, 1] - pairs[:, 0] > 2 * _SAME_PLACE_M).any())
 
 

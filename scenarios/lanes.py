@@ -1,5 +1,6 @@
 """The lane graph that every source becomes: lanes cut into short edges, with lane changes between them."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_LANES = 250_000
 MAX_HALF_WIDTH_M = 25.0
 MAX_NEIGHBOURS = 8_000_000  # pairs of nodes within a lane's width of each other; 500 km of motorway have 3 million
+_SMALL_MAP_NODES = 8000  # it is quicker to search all of such a map than to cut out a part
 _MAX_HEIGHT_M = 1e7
 _MAX_JOIN_M = 12.0  # a successor farther away than this is a mistake in the map
 _MEET_M = 0.05  # one that turns back is too, unless it begins this close, as at the end of a cul-de-sac
@@ -28,6 +30,7 @@ _SAME_LANE_M = 1.5  # centre lines closer than this overlap, as at a fork
 _PARALLEL_COS = 0.94  # 20 degrees
 _LANE_CHANGE_NODES = 5
 _LANE_CHANGE_COST_M = 5.0
+_ANY_COST = 1e300  # but an infinite one, so that a search keeps off closed edges
 
 
 class Lane(NamedTuple):
@@ -68,6 +71,11 @@ class Search(NamedTuple):
         return np.array(nodes[::-1])
 
 
+def quick_tree(points: np.ndarray) -> cKDTree:
+    """A tree that is quick to build, for points that are searched only a few times."""
+    return cKDTree(points, balanced_tree=False)
+
+
 def check_lanes(count: int = 0, metres: float = 0.0, half_width: float = 0.0) -> None:
     """Refuse a map with so many lanes, so many metres of them, or such a wide one."""
     if metres > MAX_LANES_M or half_width > MAX_HALF_WIDTH_M:
@@ -84,7 +92,7 @@ class LaneGraph:
 
     def __init__(self, lanes: Sequence[Lane]):
         self._place_nodes(lanes)
-        self.tree = cKDTree(self.xy, balanced_tree=False)
+        self.tree = quick_tree(self.xy)
         self._join_lanes(lanes)
         self._pair_nodes()
         self._add_edges()
@@ -107,7 +115,8 @@ class LaneGraph:
         check_lanes(len(lanes), (end - begin).sum(), rows[:, 2].max())
         counts = np.ceil((end - begin) / NODE_SPACING_M).astype(int) + 1
         self.lane, place = ranges(counts)
-        self.source = self.lane  # each node's lane in the whole map, which a `part` keeps
+        self.source = self.lane  # each node's lane in the whole map, which a part keeps
+        self.whole = np.arange(len(place))  # and its number there
         self.first, self.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         at = begin[self.lane] + place * ((end - begin) / np.maximum(counts - 1, 1))[self.lane]
         nodes = interpolate(at, arc, rows)
@@ -190,16 +199,23 @@ class LaneGraph:
         self.changes_lane = kept >= self.along.shape[1]
         self.length = norm(self.xy[self.head] - self.xy[self.tail]) + _LANE_CHANGE_COST_M * self.changes_lane
 
-    def part(self, lanes: np.ndarray) -> "LaneGraph":
-        """The graph of only some lanes, given in order. A search of it takes no longer on a larger map."""
+    def around(self, xy: np.ndarray, metres: float) -> "LaneGraph":
+        """A graph with the lanes within so far of some points. A search of it takes no longer on a larger map."""
+        if len(self.xy) < _SMALL_MAP_NODES:
+            return self
+        near = self.tree.query_ball_point(xy, metres)
+        return self._part(np.flatnonzero(np.bincount(self.lane[np.concat(near).astype(int)])))
+
+    def _part(self, lanes: np.ndarray) -> "LaneGraph":
+        """The graph of only some lanes, given in order."""
         counts = self.last[lanes] - self.first[lanes] + 1
         part = object.__new__(LaneGraph)
         part.lane, place = ranges(counts)
         part.first, part.last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
         nodes, own = self.first[lanes][part.lane] + place, np.arange(len(place))
-        for name in ("xy", "half_width", "z", "direction", "routable", "reserved", "source"):
+        for name in ("xy", "half_width", "z", "direction", "routable", "reserved", "source", "whole"):
             setattr(part, name, getattr(self, name)[nodes])
-        part.tree = cKDTree(part.xy, balanced_tree=False)
+        part.tree = quick_tree(part.xy)
 
         number = np.full(len(self.xy), -1)
         number[nodes] = own
@@ -233,12 +249,18 @@ class LaneGraph:
         self, costs: np.ndarray, sources: np.ndarray, source_costs: Sequence[float] | np.ndarray, limit: float = np.inf
     ) -> Search:
         """The cheapest ways from any source to all nodes that cost no more than `limit` to reach."""
-        count, used = len(self.xy), np.flatnonzero(costs < np.inf)
-        rows = np.append(self.tail[used].searchsorted(np.arange(count + 1)), len(used) + len(sources))
-        data = np.concat([costs[used], source_costs]) + 1e-6
-        columns = np.concat([self.head[used], sources])
-        graph = csr_array((data, columns.astype(np.int32), rows.astype(np.int32)), shape=(count + 1, count + 1))
-        return Search(*dijkstra(graph, indices=count, return_predecessors=True, limit=limit))
+        count = len(self.xy)
+        rows = np.append(self._first_edges, np.int32(len(costs) + len(sources)))
+        data = np.concat([costs, source_costs])
+        data += 1e-6
+        columns = np.concat([self.head, sources], dtype=np.int32)
+        graph = csr_array((data, columns, rows), shape=(count + 1, count + 1))
+        return Search(*dijkstra(graph, indices=count, return_predecessors=True, limit=min(limit, _ANY_COST)))
+
+    @functools.cached_property
+    def _first_edges(self) -> np.ndarray:
+        """The first edge from each node, and the end of the last node's."""
+        return np.append(0, np.bincount(self.tail, minlength=len(self.xy)).cumsum()).astype(np.int32)
 
     def swept(self, nodes: np.ndarray) -> np.ndarray:
         """The nodes of a way through the graph, and those that its lane changes pass on the new lane."""
@@ -278,7 +300,7 @@ class LaneGraph:
         """The nodes of opposite lanes that touch those in `mask`, or whose edge is `within` so far of their centre."""
         nodes = np.flatnonzero(mask)
         radius = min(max(within, self.half_width[nodes].max() + _MAX_GAP_M) + self.half_width.max(), 12) + _ABREAST_M
-        pairs = cKDTree(self.xy[nodes]).sparse_distance_matrix(self.tree, radius, output_type="ndarray")
+        pairs = quick_tree(self.xy[nodes]).sparse_distance_matrix(self.tree, radius, output_type="ndarray")
         a, b = nodes[pairs["i"]], pairs["j"]
         (x, y), (cos, sin) = self.xy.T, self.direction.T
         opposite = cos[a] * cos[b] + sin[a] * sin[b] < -_PARALLEL_COS

@@ -39,7 +39,7 @@ class Drive:
         heading = directions(line)
         yaw = np.arctan2(heading[:, 1], heading[:, 0])
         if yaw.max() - yaw.min() > np.pi:
-            yaw = np.unwrap(yaw)
+            yaw[1:] -= 2 * np.pi * np.rint((yaw[1:] - yaw[:-1]) / (2 * np.pi)).cumsum()  # a quicker `np.unwrap`
         z = line[:, 2] if line.shape[1] > 2 else np.zeros(len(line))
         self._line, self._arc = np.array([line[:, 0], line[:, 1], yaw, z]).T, arc
         self.length = float(arc[-1])
@@ -63,7 +63,7 @@ class Drive:
             squared[0] = self._start_speed**2
         speed = np.sqrt(np.maximum(np.minimum.accumulate(squared - gain) + gain, 0))
         time = np.zeros(len(arc))
-        np.cumsum(2 * arc[1] / (speed[1:] + speed[:-1]), out=time[1:])
+        (2 * arc[1] / (speed[1:] + speed[:-1])).cumsum(out=time[1:])
         for index, wait in self._waits.items():
             time[index + 1 :] += wait
         self._arrivals, self._speeds = time, speed

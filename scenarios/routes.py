@@ -5,7 +5,7 @@ from scipy.spatial import cKDTree
 
 from routegym.geometry import arc_lengths, directions, distance_to, interpolate, norm, simplify
 from routegym.scenarios.detours import evenly
-from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph
+from routegym.scenarios.lanes import NODE_SPACING_M, LaneGraph, quick_tree
 from routegym.scenarios.scenario import LEVEL_M, MAX_PATHS, PATH_SPACING_M, Unusable
 from routegym.span import MAX_DISTANCE_M, route_span
 
@@ -66,9 +66,10 @@ def _cheapest_fit(graph: LaneGraph, log: np.ndarray, z: np.ndarray | None, first
     at = np.linspace(0, arc[-1], int(arc[-1]) + 2)
     even = interpolate(at, arc, np.column_stack([log[:, :2], 0 * arc if z is None else stretch * z]))
     low, high = even[:, :2].min(axis=0) - _CORRIDOR_M, even[:, :2].max(axis=0) + _CORRIDOR_M
-    boxed = np.flatnonzero(((graph.xy > low) & (graph.xy < high)).all(axis=1))
+    x, y = graph.xy.T
+    boxed = np.flatnonzero((x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1]))
     places = np.column_stack([graph.xy[boxed], stretch * graph.z[boxed]])
-    distance, closest = cKDTree(even).query(places, distance_upper_bound=_CORRIDOR_M)
+    distance, closest = quick_tree(even).query(places, distance_upper_bound=_CORRIDOR_M)
     agree = (directions(even)[np.minimum(closest, len(even) - 1)] * graph.direction[boxed]).sum(axis=1)
     misfit = np.full(len(graph.xy), np.inf)
     misfit[boxed] = 1 + distance**2 + 5 * (1 - agree) + graph.reserved[boxed]
@@ -151,23 +152,27 @@ def _shortest_cover(
     lengths = np.where(corridor[graph.tail] & corridor[graph.head], graph.length, np.inf)
     ways: list[np.ndarray] = []
     covered = graph.mask([])
-    while True:
+    while (corridor & ~covered).any():
         costs = lengths * np.where(covered[graph.head] | graph.changes_lane, 1, 0.02)
         way = graph.cheapest(costs, starts, start_costs + 5 * covered[starts], goals, goal_costs * (not ways) / 10)
         if way is None or (~covered[way]).sum() < min(3, len(way)):
-            return ways + _late_changes(graph, ways, goals), corridor
+            break
         if len(ways) == MAX_PATHS:
             raise Unusable(f"the route is over the limit of {MAX_PATHS} lanes abreast")
         ways.append(way)
         ends = way[[0, 0, -1, -1]]
         on_way = graph.mask([*way, *graph.previous[ends[:2]], *graph.next[ends[2:]]])
         covered |= on_way | graph.spread(on_way, graph.overlapping)
+    return ways + _late_changes(graph, ways, goals), corridor
 
 
 def _late_changes(graph: LaneGraph, ways: list[np.ndarray], goals: np.ndarray) -> list[np.ndarray]:
     """Ways into the lanes beside the goal that `ways` miss, as they begin too late for an ordinary lane change."""
     found: list[np.ndarray] = []
+    reached = {node for way in ways for node in (*way[-3:].tolist(), graph.next.item(way[-1]))}
     for goal in goals[norm(graph.xy[goals] - graph.xy[ways[0][-1]]).argsort()]:
+        if goal in reached:
+            continue
         tails = [graph.xy[[*way[-3:], *graph.walk(way[-1], NODE_SPACING_M)]] for way in ways + found]
         gaps = [distance_to([tail], graph.xy[goal]) for tail in tails]
         if min(gaps) < _COVERED_M or len(gaps) == MAX_PATHS:

@@ -16,9 +16,11 @@ from routegym.span import passes
 from routegym.state import origin_near
 from routegym.table import ARC
 
-_DETOUR_FACTOR, _DETOUR_M = 4.0, 1000.0  # how far a search first looks, for points that are so far apart
+_DIRECT_FACTOR, _DIRECT_M = 1.5, 150.0  # how far a search first looks, for points that are so far apart
+_DETOUR_FACTOR, _DETOUR_M = 4.0, 1000.0  # and how far next, if a node that the point can mean is not yet reached
 _SWERVE_MARGIN_M = 10.0  # how far before and after a point its lane is on route
 _MAX_SWERVE_LANES = 3
+_SAMPLE_NODES, _SEARCHED_M = 10, 150.0  # all paths and wrong branches lie this close to every so many nodes of a way
 _END_WINDOW_M = 10.0  # how far the start and the goal can be from where a path usually has them
 
 
@@ -29,9 +31,11 @@ def route_through(graph: LaneGraph, origin: np.ndarray, points: Any) -> Route:
     nodes = way_through(graph, origin, wanted)
     if arc_lengths(graph.xy[nodes])[-1] <= NODE_SPACING_M:
         raise ValueError("points all lie at one place on the lanes: a route needs a goal that is farther on")
+    graph = graph.around(graph.xy[[*nodes[::_SAMPLE_NODES], nodes[-1]]], _SEARCHED_M)
+    nodes = graph.whole.searchsorted(nodes)
     on_route, off_route = routes.derive_paths(graph, nodes)
     corridor = graph.abreast(graph.mask(graph.swept(nodes))) & ~graph.reserved
-    corridor |= graph.mask([*wanted[0].nodes, *wanted[-1].nodes])
+    corridor |= np.isin(graph.whole, [*wanted[0].nodes, *wanted[-1].nodes])
     on_route += _to_missed_lanes(graph, corridor, on_route, given - origin)
     return route_of(on_route, off_route, origin, given)
 
@@ -69,8 +73,11 @@ def _legs(graph: LaneGraph, costs: np.ndarray, wanted: list[Stop], factor: float
     """For each stop after the first, until one is out of reach: the way to each of its nodes, the cheapest first."""
     legs, nodes, totals = [], wanted[0].nodes, wanted[0].costs
     for before, stop in itertools.pairwise(wanted):
-        limit = factor * (norm(stop.xy - before.xy) + 1) + _DETOUR_M
-        search = graph.search(costs, nodes, totals - totals.min(), limit)
+        apart = norm(stop.xy - before.xy) + 1
+        for limit in (_DIRECT_FACTOR * apart + _DIRECT_M, factor * apart + _DETOUR_M):
+            search = graph.search(costs, nodes, totals - totals.min(), limit)
+            if np.isfinite(search.total[stop.nodes]).all():
+                break
         totals = search.total[stop.nodes] + stop.costs
         order = totals.argsort()[: np.isfinite(totals).sum()]
         if not len(order):

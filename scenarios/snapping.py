@@ -12,6 +12,7 @@ from routegym.scenarios.scenario import LEVEL_M
 MAX_POINTS = 100_000
 OFF_MAP_M = 5.0  # how far a point may lie outside every lane
 _JUNCTION_M = 15.0  # from the middle of a wide junction to its right turns
+_ABREAST_M = 100.0  # from a point to the farthest lane beside it
 _TOUCH_M = 1.0  # a lane whose edge is this close holds a point
 _ON_CENTRE_M = 0.25  # points that are all this close to a lane's centre came from a router that knows the lanes
 _DOUBT_M = 0.75  # a lane is meant if its centre is within this, plus twice the distance to the closest one
@@ -56,10 +57,9 @@ def stops(graph: LaneGraph, origin: np.ndarray, given: np.ndarray, z: np.ndarray
             mirrored = all(_on_map(_around(graph, point * [1, -1] - origin, np.nan)) for point in given[list(around)])
             raise ValueError(_off_map(graph, origin, given, number, mirrored))
     exact = all(each.distance.min() <= _ON_CENTRE_M for each in around.values())
-    return [
-        _stop(graph, number, xy[number], _around(graph, xy[number], z[number]), exact)
-        for number in _sparse(xy, _without_steps_back(graph, xy))
-    ]
+    deciding = _sparse(xy, _without_steps_back(graph, xy))
+    local = graph.around(xy[deciding], _ABREAST_M)
+    return [_stop(local, number, xy[number], _around(local, xy[number], z[number]), exact) for number in deciding]
 
 
 def named(number: int, xy: np.ndarray) -> str:
@@ -163,8 +163,8 @@ def _stop(graph: LaneGraph, number: int, xy: np.ndarray, around: _Around, exact:
     nodes = np.flatnonzero(graph.abreast(graph.mask(around.nodes[meant])))
     ahead, left = to_frame(*(xy - graph.xy[nodes]).T, *graph.direction[nodes].T)
     costs = _SIDEWAYS_COST * abs(left) + _ALONG_COST * np.maximum(abs(ahead), norm(xy - graph.xy[nodes]) - abs(left))
-    held_by = graph.lane[around.nodes[closest]] if around.outside[closest] < 0 else -1
-    return Stop(number, xy, nodes, costs, int(held_by))
+    held_by = graph.source[around.nodes[closest]] if around.outside[closest] < 0 else -1
+    return Stop(number, xy, graph.whole[nodes], costs, int(held_by))
 
 
 def _lanes_cross(graph: LaneGraph, nodes: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ from scipy.spatial import cKDTree
 from routegym.geometry import boxes_overlap, norm, to_frame
 from routegym.scenarios import stopping
 from routegym.scenarios.builder import time_limit
+from routegym.scenarios.lanes import quick_tree
 from routegym.scenarios.motion import Drive
 from routegym.scenarios.recording import Track
 from routegym.scenarios.scenario import CAR_SIZE_M, STEP_S
@@ -84,7 +85,7 @@ def traffic_on(rng: np.random.Generator, route: Way, streams: Sequence[Way], pac
     # Lights spread the times at which a driver may come by: one who ignores them is early, one who meets red is late.
     early, late = log.waited, (log.time_limit - time_limit(log.steps)) * STEP_S
     count = _CANDIDATES // max(min(len(streams), _STREAMS), 1) + (early + late > 2 * _SPREAD_S)
-    logged = cKDTree(np.column_stack([own.x[0], own.y[0]])[: log.steps], balanced_tree=False)
+    logged = quick_tree(np.column_stack([own.x[0], own.y[0]])[: log.steps])
     for stream in rng.permutation(len(streams))[:_STREAMS]:
         way = streams[stream]
         reach = (_QUEUE_CARS - 1) * _QUEUE_M * bool(way.stops)
@@ -134,7 +135,8 @@ def _on(drive: Drive, times: np.ndarray, ahead: np.ndarray) -> _Cars:
     poses = np.zeros((4, times.size))
     for row, values in zip(poses, (*drive.pose_at(arc), speed), strict=True):
         row[index] = values
-    return _Cars(*poses.reshape(4, *times.shape), present)
+    x, y, yaw, speed = poses.reshape(4, *times.shape)
+    return _Cars(x, y, yaw, speed, present)
 
 
 def _platoon(drive: Drive, times: np.ndarray, places: list[Place]) -> _Cars:
@@ -213,9 +215,10 @@ def _close(cars: _Cars, metres: float) -> tuple[np.ndarray, np.ndarray, np.ndarr
     by_step = np.ascontiguousarray(np.moveaxis(xy, -1, 0))  # NumPy is slow to reduce a short last axis
     low, high = np.fmin.reduce(by_step), np.fmax.reduce(by_step)
     reaches = (low[:, :, None] < high[:, None] + metres).all(axis=0)
-    a, b, block = np.nonzero(reaches & reaches.swapaxes(0, 1) & np.tri(count, k=-1, dtype=bool)[..., None])
+    near = reaches & reaches.swapaxes(0, 1) & np.tri(count, k=-1, dtype=bool)[..., None]
+    a, b, block = np.unravel_index(np.flatnonzero(near), near.shape)
     dx, dy = xy[:, b, block] - xy[:, a, block]
     close = dx * dx + dy * dy < metres**2
     close[:, 1:] &= (dx[:, 1:] != dx[:, :-1]) | (dy[:, 1:] != dy[:, :-1])
-    pair, within = np.nonzero(close)
+    pair, within = np.divmod(np.flatnonzero(close), _BLOCK_STEPS)
     return a[pair], b[pair], block[pair] * _BLOCK_STEPS + within

@@ -12,7 +12,7 @@ import routegym
 from routegym.cli import main
 from routegym.envs import follow
 from routegym.scenarios import Lane, Map, Recording, generate, load, load_map
-from routegym.scenarios import drives as module
+from routegym.scenarios import lanes as module
 from routegym.scenarios.layouts import Layout
 
 
