@@ -18,6 +18,7 @@ from routegym.scenarios.scenario import CREEP_M, STEP_S, Signal
 
 UNPAID_EXCESS_M_S = 2.23  # 5 mph: progress this far over the limit earns nothing
 _LONGEST_CROSSING_S = 1.0  # a car that takes longer over `CREEP_M` could have stopped there
+_STANDING_M_S = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Rules:
     def ran_red_light(self) -> jax.Array:
         if not self.world.layout.stop_lines:
             return jnp.zeros_like(self.car.moved)
+        return self.wait_skipped(later_by=0) > 0
+
+    def wait_skipped(self, later_by: jax.Array | int) -> jax.Array:
+        """The steps of red light that this move would have run through, had it come some steps later."""
         state, car, path = self.state, self.car, self.location.lane
         # Lines are counted, and all paths have as many, so a change of path cannot slip between staggered ones.
         line = _passed(self._distances(state.path, pick(state.cursor, state.path)))
@@ -59,9 +64,10 @@ class Rules:
         # The bumper reached the line a little earlier, when the light may still have been yellow.
         beyond = -pick(self._to_lines, jnp.minimum(line, self.world.layout.stop_lines - 1))
         ago = jnp.clip(beyond / jnp.maximum(car.speed, 1e-3), 0, _LONGEST_CROSSING_S)
-        reached = jnp.maximum(car.timestep - jnp.ceil(ago / STEP_S).astype(jnp.int32), 0)
-        then, now = (rulebook.signal(self.world, path, line, step) for step in (reached, car.timestep))
-        return crosses & (then == Signal.RED) & (now == Signal.RED)
+        now = car.timestep + later_by
+        reached = jnp.maximum(now - jnp.ceil(ago / STEP_S).astype(jnp.int32), 0)
+        was_red = rulebook.signal(self.world, path, line, reached) == Signal.RED
+        return jnp.where(crosses & was_red, rulebook.steps_of_red(self.world, path, line, now), 0)
 
     @functools.cached_property
     def _to_lines(self) -> jax.Array:
@@ -105,15 +111,21 @@ def _less_for_speeding(rules: Rules, payment: Payment) -> Payment:
     state, car, terms = rules.state, rules.car, payment.terms
     assert state.speeding is not None
     excess = jnp.where(car.moved, jnp.maximum(abs(car.speed) - rules.speed_limit, 0), 0)
-    withheld = jnp.minimum(excess / UNPAID_EXCESS_M_S, 1)
+    steps_saved = _steps_saved(rules, state.speeding.steps_saved, excess)
+    # Without this, a little speeding would pay wherever a limit or a light leaves the goal out of a lawful car's reach.
+    in_time = car.timestep + jnp.floor(steps_saved) <= rules.world.places.time_limit
+    withheld = jnp.where(in_time, jnp.minimum(excess / UNPAID_EXCESS_M_S, 1), 1)
     gained = payment.route_progress - (state.progress.frontier - state.progress.skipped)
-    speeding = Speeding(
-        unpaid=state.speeding.unpaid + withheld * gained,
-        steps_saved=state.speeding.steps_saved + excess / rules.speed_limit,
-    )
-    # Without this, a little speeding would pay wherever the limit leaves the goal just out of reach.
-    in_time = car.timestep + jnp.floor(speeding.steps_saved) <= rules.world.places.time_limit
-    goal = terms.goal * jnp.maximum(1 - speeding.unpaid, 0) * in_time
-    return payment._replace(
-        terms=terms._replace(progress=terms.progress * (1 - withheld), goal=goal), speeding=speeding
-    )
+    unpaid = state.speeding.unpaid + withheld * gained
+    goal = terms.goal * jnp.maximum(1 - unpaid, 0) * in_time
+    terms = terms._replace(progress=terms.progress * (1 - withheld), goal=goal)
+    return payment._replace(terms=terms, speeding=Speeding(unpaid=unpaid, steps_saved=steps_saved))
+
+
+def _steps_saved(rules: Rules, before: jax.Array, excess: jax.Array) -> jax.Array:
+    """How far the SDC is ahead of a car that makes the same drive within the limit, and waits at its red lights."""
+    stands = rules.car.moved & (abs(rules.car.speed) < _STANDING_M_S)
+    saved = jnp.maximum(before + excess / rules.speed_limit - stands, 0)
+    if not rules.world.layout.stop_lines:
+        return saved
+    return saved + rules.wait_skipped(later_by=saved.astype(jnp.int32))

@@ -2,6 +2,7 @@
 
 A limit is a third field of an on-route path's points. A scenario's stop lines are one block of `Bank.points`: for each
 path, the arc lengths of `Layout.stop_lines` lines and then their lights; and after those, each light's signals.
+A signal's number also holds, in its higher bits, for how many steps the light stays red.
 """
 
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from routegym.scenarios import Scenario
 from routegym.scenarios.scenario import PATH_SPACING_M, Signal
 
 _LIMIT_FIELD = 2  # after x and y
+_SIGNAL_BITS = 2
 
 
 def path_fields(scenarios: Sequence[Scenario], layout: Layout) -> np.ndarray:
@@ -43,7 +45,15 @@ def _block(scenario: Scenario, layout: Layout) -> np.ndarray:
         path = padded_runs(np.array([len(scenario.on_route)]), layout.paths)[0]
         lines[:, 0, :count] = scenario.stop_arcs[path]
         lines[:, 1, :count] = scenario.stop_lights[path]
-    return np.concat([lines.ravel(), scenario.binding_signals.ravel()])
+    signals = scenario.binding_signals
+    return np.concat([lines.ravel(), (signals + (_steps_of_red(signals) << _SIGNAL_BITS)).ravel()], dtype=np.float32)
+
+
+def _steps_of_red(signals: np.ndarray) -> np.ndarray:
+    """At each of (lights, timesteps), how long it is until the light is not red."""
+    step = np.arange(signals.shape[1])
+    not_red = np.where(signals == Signal.RED, len(step), step)
+    return np.minimum.accumulate(not_red[:, ::-1], axis=1)[:, ::-1] - step
 
 
 def speed_limit(world: Lookup, path: Array, arc: Array) -> Array:
@@ -62,6 +72,15 @@ def stop_arcs(world: Lookup, path: Array) -> Array:
 
 def signal(world: Lookup, path: Array, line: Array, timestep: Array) -> Array:
     """The `Signal` that binds at one of a path's lines. It is unknown if there is no such line."""
+    return _entry(world, path, line, timestep) & (2**_SIGNAL_BITS - 1)
+
+
+def steps_of_red(world: Lookup, path: Array, line: Array, timestep: Array) -> Array:
+    """How long a car has to wait at one of a path's lines: 0 unless the light is red."""
+    return _entry(world, path, line, timestep) >> _SIGNAL_BITS
+
+
+def _entry(world: Lookup, path: Array, line: Array, timestep: Array) -> Array:
     layout, steps = world.layout, world.places.signal_steps
     arc, light = _lines(world, path).at(world.bank.points, 2, jnp.minimum(line, layout.stop_lines - 1))
     known = (line < layout.stop_lines) & (arc < jnp.inf) & (timestep < steps)
