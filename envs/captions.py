@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -9,7 +10,6 @@ from routegym import checks
 from routegym.envs import colours
 from routegym.envs.moment import Moment
 from routegym.reward import Outcome
-from routegym.scenarios import Kind
 from routegym.scenarios.scenario import STEP_S
 
 BAR = 24  # pixels high
@@ -30,13 +30,20 @@ _NAME_LENGTH = 48  # characters, from the end, where names differ
 _SPEEDING_M_S = 0.05  # less than this over the limit would not show in the figures
 
 
-def add_captions(image: Image.Image, name: str, now: Moment, speed_limit: float, touched: list[Kind]) -> None:
-    """Draw the bars and the scenario's name. `touched` has the kind of each road user that the car touches."""
+class Remark(NamedTuple):
+    """Words that follow the ending."""
+
+    text: str
+    colour: str
+
+
+def add_captions(image: Image.Image, name: str, now: Moment, speed_limit: float, remark: Remark | None) -> None:
+    """Draw the bars and the scenario's name."""
     pen, (width, height) = ImageDraw.Draw(image), image.size
     pen.rectangle((0, 0, width, BAR), colours.INK)
     pen.rectangle((0, BAR - 2, width * max(now.progress, 0), BAR), colours.ON_ROUTE)
     x = _PAD
-    for text, colour in _status(now, speed_limit, touched):
+    for text, colour in _status(now, speed_limit, remark):
         for word in text.split():
             x += _write(image, x, _TEXT_TOP, word + " ", colour)
         x += _GAP // 2
@@ -47,7 +54,7 @@ def add_captions(image: Image.Image, name: str, now: Moment, speed_limit: float,
     _write(image, _PAD, top + _TEXT_TOP, label, colours.OTHER)
 
 
-def _status(now: Moment, speed_limit: float, touched: list[Kind]) -> list[tuple[str, str]]:
+def _status(now: Moment, speed_limit: float, remark: Remark | None) -> list[tuple[str, str]]:
     """Pieces of text, and their colours."""
     speed = f"{now.speed:.1f} m/s" + (f", limit {speed_limit:.1f}" if math.isfinite(speed_limit) else "")
     speeds = abs(now.speed) > speed_limit + _SPEEDING_M_S
@@ -57,9 +64,8 @@ def _status(now: Moment, speed_limit: float, touched: list[Kind]) -> list[tuple[
     ending = Outcome(now.outcome).name.replace("_", " ")
     if now.outcome:
         entries.append((ending, colours.ON_ROUTE if now.outcome == Outcome.GOAL else colours.OFF_ROUTE))
-    if touched:
-        who = "road user" if touched[0] == Kind.UNKNOWN else touched[0].name.lower()
-        entries.append((f"with {who}" if now.outcome == Outcome.COLLISION else f"touching {who}", colours.HIT))
+    if remark is not None:
+        entries.append(remark)
     if now.ran_red_light and now.outcome != Outcome.RED_LIGHT:
         entries.append(("ran a red light", colours.OFF_ROUTE))
     return entries

@@ -18,9 +18,9 @@ _LEAST_DIFFERENCE = 8  # Pillow matches colours coarsely, and would take a close
 
 @functools.cache
 def palette() -> Image.Image:
-    """For a GIF: the colours, and the blends that their edges make on the road, the caption bars and the grass."""
+    """For GIFs and close-ups: the colours, and the blends at their edges on the road, the bars and the grass."""
     backgrounds = ROAD, INK, GRASS
-    paths = MARKING, ON_ROUTE, OFF_ROUTE, GOAL, TRACK, LOG
+    paths = MARKING, ON_ROUTE, OFF_ROUTE, GOAL, TRACK, LOG, TRAIL
     bodies = SDC, OTHER, PEDESTRIAN, CYCLIST, OBSTACLE, HIT
     colours = np.array([ImageColor.getrgb(c) for c in (*backgrounds, *paths, *bodies, WHITE, RED, AMBER, GREEN)])
     share = np.linspace(0, 1, _BLENDS)[:, None, None, None]

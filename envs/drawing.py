@@ -9,12 +9,13 @@ from PIL import Image, ImageDraw
 
 from routegym.envs import colours
 from routegym.envs.canvas import Canvas, Shapes, Window
-from routegym.envs.captions import BAR, add_captions
+from routegym.envs.captions import BAR, Remark, add_captions
 from routegym.envs.moment import Moment
 from routegym.geometry import directions, interpolate
+from routegym.reward import Outcome
 from routegym.scenarios import Kind, Scenario
 from routegym.scenarios.road import piece_outlines
-from routegym.scenarios.scenario import PATH_SPACING_M, Scene, Signal
+from routegym.scenarios.scenario import PATH_SPACING_M, STEP_S, Scene, Signal
 from routegym.state import RoadUsers
 
 _FRAME_SIZE, _FRAME_PIXELS_PER_M = (640, 416), 6.0
@@ -26,6 +27,7 @@ _ARC_CORNERS = 7  # of the half circle at each end of a piece of road
 _HALF_LANE_M = 1.9
 _LOG_DOT_STEPS = 2
 _CAR = np.array([[1, 0.6], [0.85, 1], [-1, 1], [-1, -1], [0.85, -1], [1, -0.6], [1, 0.6]])
+_WINDSCREEN = np.array([[0.4, -0.7], [0.4, 0.7]])  # shows which way a car faces
 _BOX = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 _ARROW = np.array([[1, 0], [-1, 1], [-0.5, 0], [-1, -1]])
 _ACROSS = np.array([[0, -1], [0, 1]])
@@ -62,7 +64,7 @@ def overview(scenario: Scenario, now: Moment) -> Image.Image:
 
 def _picture(window: Window, scenario: Scenario, now: Moment, trails: Sequence[np.ndarray] = ()) -> Image.Image:
     canvas, others = Canvas(window, colours.GRASS), scenario.others(now.timestep, now.delays)
-    touched, kinds = now.touched(scenario.size, others), np.asarray(others.kind)
+    touched = now.touched(scenario.size, others)
     _draw_road(canvas, scenario.scene)
     _draw_route(canvas, scenario, width=2)
     _draw_stop_lines(canvas, scenario, now.timestep)
@@ -70,14 +72,28 @@ def _picture(window: Window, scenario: Scenario, now: Moment, trails: Sequence[n
         canvas.line(trail, colours.TRAIL, 1.5)
     _draw_track(canvas, now)
     _draw_log(canvas, scenario, now.timestep)
-    car = Shapes.placed(_CAR, now.xy[None], np.array([now.yaw]), np.array([scenario.size]))
-    canvas.polygons(car, colours.SDC, colours.INK)
+    car = now.xy[None], np.array([now.yaw]), np.array([scenario.size])
+    canvas.polygons(Shapes.placed(_CAR, *car), colours.SDC, colours.INK)
+    canvas.lines(Shapes.placed(_WINDSCREEN, *car), colours.INK, 1.5)
     _draw_road_users(canvas, others, touched)
 
     image = canvas.finished()
     limit = float(scenario.speed_limit_at(now.xy)) if now.speed_limit is None else now.speed_limit
-    add_captions(image, scenario.name, now, limit, [Kind(kind) for kind in kinds[touched].tolist()])
+    add_captions(image, scenario.name, now, limit, _remark(scenario, now, others, touched))
     return image
+
+
+def _remark(scenario: Scenario, now: Moment, others: RoadUsers, touched: np.ndarray) -> Remark | None:
+    """What a still picture cannot show: how fast the one who was hit went, or how soon the log arrived."""
+    if touched.any():
+        first = touched.argmax()
+        kind, speed = Kind(np.asarray(others.kind)[first]), np.linalg.norm(np.asarray(others.velocity)[first])
+        how = "with" if now.outcome == Outcome.COLLISION else "touching"
+        who = "road user" if kind == Kind.UNKNOWN else kind.name.lower()
+        return Remark(f"{how} {who} at {speed:.1f} m/s", colours.HIT)
+    if now.outcome == Outcome.TIME_LIMIT:
+        return Remark(f"the log took {(len(scenario.log) - 1) * STEP_S:.1f} s", colours.LOG)
+    return None
 
 
 class _Road(NamedTuple):
@@ -144,9 +160,10 @@ def _draw_road_users(canvas: Canvas, others: RoadUsers, touched: np.ndarray) -> 
     """Each kind has its own shape and colour. Whoever the car touches keeps the shape, and gets a ring if small."""
     scale = canvas.window.pixels_per_m
     is_pedestrian, is_cyclist, is_obstacle = (others.kind == k for k in (Kind.PEDESTRIAN, Kind.CYCLIST, Kind.OBSTACLE))
+    is_vehicle = ~(is_pedestrian | is_cyclist | is_obstacle)
     bodies = (
         (is_obstacle, _BOX, _LEAST_BODY, colours.OBSTACLE),
-        (~(is_pedestrian | is_cyclist | is_obstacle), _CAR, _LEAST_BODY, colours.OTHER),
+        (is_vehicle, _CAR, _LEAST_BODY, colours.OTHER),
         (is_cyclist, _ARROW, _LEAST_CYCLIST, colours.CYCLIST),
     )
     for is_kind, outline, least, colour in bodies:
@@ -154,6 +171,8 @@ def _draw_road_users(canvas: Canvas, others: RoadUsers, touched: np.ndarray) -> 
             if chosen.any():
                 size = np.maximum(others.size[chosen], np.divide(least, scale))
                 canvas.polygons(Shapes.placed(outline, others.xy[chosen], others.yaw[chosen], size), fill, colours.INK)
+    windscreens = Shapes.placed(_WINDSCREEN, others.xy[is_vehicle], others.yaw[is_vehicle], others.size[is_vehicle])
+    canvas.lines(windscreens, colours.INK, 1.5)
     canvas.discs(others.xy[is_pedestrian & ~touched], _PEDESTRIAN_RADIUS, colours.PEDESTRIAN, colours.INK)
     canvas.discs(others.xy[is_pedestrian & touched], _PEDESTRIAN_RADIUS, colours.HIT, colours.INK)
     is_small = others.size[:, 0] * scale < 2 * _HIT_RING

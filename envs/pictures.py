@@ -41,8 +41,7 @@ def _frames(scenario: Scenario, trajectory: Trajectory) -> Iterator[Image.Image]
     steps = len(trajectory.xy) - 1
     stride = max(-(-steps // _MAX_GIF_FRAMES), _GIF_SPEED)
     for timestep in [*range(0, steps, stride), steps]:
-        image = drawing.frame(scenario, Moment.along(scenario, trajectory, timestep))
-        frame = image.quantize(palette=colours.palette(), dither=Image.Dither.NONE)
+        frame = _in_palette(drawing.frame(scenario, Moment.along(scenario, trajectory, timestep)))
         frame.info["duration"] = _LAST_FRAME_MS if timestep == steps else round(1000 * STEP_S * stride / _GIF_SPEED)
         yield frame
 
@@ -53,7 +52,13 @@ def save_failure(scenario: Scenario, trajectory: Trajectory, folder: Path) -> No
     now = Moment.along(scenario, trajectory, timestep)._replace(outcome=cause)
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", scenario.name)[-_NAME_LENGTH:]
     path = picture_path(folder / f"{trajectory.episode:05}-{name}-{cause.name.lower()}.png")
-    drawing.close_up(scenario, now, _trails(scenario, trajectory, timestep)).save(path, compress_level=_PNG_COMPRESSION)
+    image = drawing.close_up(scenario, now, _trails(scenario, trajectory, timestep))
+    _in_palette(image).save(path, compress_level=_PNG_COMPRESSION)
+
+
+def _in_palette(image: Image.Image) -> Image.Image:
+    """One byte a pixel, which a GIF needs, and which makes a PNG quick to compress."""
+    return image.quantize(palette=colours.palette(), dither=Image.Dither.NONE)
 
 
 def _failure(trajectory: Trajectory) -> tuple[int, Outcome]:

@@ -42,6 +42,11 @@ def places_of(colour, picture, pixels_per_m=CLOSE_UP_PIXELS_PER_M):
     return np.column_stack([columns + 0.5 - width / 2, height / 2 - rows - 0.5]) / pixels_per_m
 
 
+def is_in_the_top_bar(colour, picture):
+    bar = np.asarray(picture.convert("RGB"))[:22].astype(int)
+    return (abs(bar - ImageColor.getrgb(colour)).max(axis=-1) < 40).any()
+
+
 @pytest.fixture(scope="module")
 def failures(tmp_path_factory):
     """A car that coasts at 10 m/s into a pedestrian after 4 s, and one that runs a red light and drives on."""
@@ -72,8 +77,18 @@ def test_a_red_light_is_drawn_at_the_step_on_which_it_was_run(failures):
 
 
 def test_the_speed_turns_amber_over_the_limit(failures):
-    bar = np.asarray(failures[1]["00001-red-red_light.png"])[:22].astype(int)
-    assert (abs(bar - ImageColor.getrgb(colours.AMBER)).max(axis=-1) < 40).any()
+    assert is_in_the_top_bar(colours.AMBER, failures[1]["00001-red-red_light.png"])
+
+
+def test_the_top_bar_names_whoever_was_hit(failures):
+    assert is_in_the_top_bar(colours.HIT, failures[1]["00000-street_sdc-collision.png"])
+    assert not is_in_the_top_bar(colours.HIT, failures[1]["00001-red-red_light.png"])
+
+
+def test_a_windscreen_shows_which_way_the_car_faces(failures):
+    dark = places_of(colours.INK, failures[1]["00001-red-red_light.png"])
+    on_the_car = dark[(abs(dark) < (1.8, 0.5)).all(axis=1)]
+    assert len(on_the_car) and (on_the_car[:, 0] > 0.5).all()
 
 
 def test_a_gif_keeps_the_colours_and_holds_its_last_frame(failures, tmp_path):
@@ -107,3 +122,4 @@ def test_every_kind_of_picture_shows_a_follower_where_it_waits_and_not_where_its
         gif.seek(gif.n_frames - 1)
         for picture, scale in ((env.render(), 6), (envs.render()[0], 6), (gif, 6), (close_up, CLOSE_UP_PIXELS_PER_M)):
             assert places_of(colours.OTHER, picture, scale).mean(axis=0) == pytest.approx(waits_at, abs=0.3)
+        assert is_in_the_top_bar(colours.LOG, close_up)  # out of time, so it says how long the log took
