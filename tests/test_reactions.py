@@ -64,7 +64,10 @@ CASES = {
         actions((0, 19, 3, 0), (19, STEPS, -3, 0)),  # stops 3 * 1.9² = 10.8 m on: across the side street
     ),
     # The other's log closes up to 1 m. At 1 s it is 3 m behind and 4 m/s faster, and the car brakes as hard as it can.
-    "brakes too hard": (street(car(-11.5 + 10 * T + 4 * np.minimum(T, 1.5))), actions((10, 60, -6, 0), (60, 110, 2, 0))),
+    "brakes too hard": (
+        street(car(-11.5 + 10 * T + 4 * np.minimum(T, 1.5))),
+        actions((10, 60, -6, 0), (60, 110, 2, 0)),
+    ),
     "is caught up with": (street(car(-44.5 + 15 * T)), actions()),  # the two logs run through each other
 }
 SCENARIOS = [scenario for scenario, _ in CASES.values()]
