@@ -50,6 +50,7 @@ class Crowd(NamedTuple):
     layout: Layout
     table: Array  # (envs, fields, places): the fields of `RoadUser` and `Intent`, at the speeds of the logs
     user: Array  # (envs, places): who is there, or `NOBODY`
+    logged: Array  # (envs,): how many places the step's log takes
     returns: Array  # (envs, places): whether a road user, whose log has run out behind it, is back on its log
 
     @classmethod
@@ -77,12 +78,11 @@ class Crowd(NamedTuple):
         table, (users, returns) = fill(
             one_more, table, (logged, jnp.zeros_like(logged, bool)), traffic.held.max(), axis=2
         )
-        return cls(layout, table, users, returns)
+        return cls(layout, table, users, runs.length, returns)
 
-    def fields(self, place: Array | None = None) -> tuple[RoadUser, Intent]:
-        """Everyone as (envs, places), or whoever is in one place as (envs, 1)."""
-        table = self.table if place is None else lax.dynamic_slice_in_dim(self.table, place, 1, axis=2)
-        fields, count = [table[:, field] for field in range(table.shape[1])], self.layout.user_fields
+    def fields(self) -> tuple[RoadUser, Intent]:
+        """Each field is (envs, places)."""
+        fields, count = [self.table[:, field] for field in range(self.table.shape[1])], self.layout.user_fields
         return RoadUser(*fields[:count]), Intent(*fields[count:])
 
     def in_places(self, values: Array, otherwise: float) -> Array:

@@ -1,14 +1,16 @@
 """When one road user is in the way of another, and how fast the other may then go."""
 
+import itertools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 
 from routegym.arrays import Array
-from routegym.envs.engine.bank import Intent, RoadUser
+from routegym.envs.engine.bank import RoadUser, Way
 from routegym.geometry import boxes_overlap, to_frame
 
 STANDSTILL_GAP_M = 1.5  # between bumpers in a queue
+STANDING_M_S = 0.1
 _BRAKING_M_S2 = 3.0  # that a driver plans with
 _HEADWAY_S = 0.4  # on top of that gap; short, as recorded drivers often keep no more
 _SIDE_GAP_M = 0.25
@@ -49,20 +51,14 @@ def touches(user: RoadUser, other: RoadUser, margin: float = 0.0) -> Array:
     return boxes_overlap(other.x, other.y, other.cos, other.sin, size, (other.length, other.width))
 
 
-def obstruction(user: RoadUser, intent: Intent, other: RoadUser, foresight: Array | None = None) -> Obstruction:
+def obstruction(user: RoadUser, way: Way, other: RoadUser, foresight: Array | None = None) -> Obstruction:
     """Where `other`, in the frame of `user`, is on the way that `user` is about to drive.
 
     With `foresight`, one that is crossing also counts if it will be on that way within so many seconds.
     """
     found = Obstruction(jnp.inf, 0.0)
-    points = (
-        (0.0, 0.0),
-        (intent.near_x, intent.near_y),
-        (intent.middle_x, intent.middle_y),
-        (intent.far_x, intent.far_y),
-    )
     driven = -user.length / 2
-    for number, ((x0, y0), (x1, y1)) in enumerate(zip(points, points[1:], strict=False)):  # noqa: RUF007
+    for number, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise([(0.0, 0.0), *way])):
         length = jnp.sqrt((x1 - x0) ** 2 + (y1 - y0) ** 2 + 1e-6)
         heading = (x1 - x0) * (1 / length), (y1 - y0) * (1 / length)
         ahead, left = to_frame(other.x - x0, other.y - y0, *heading)

@@ -23,6 +23,8 @@ _MAX_USERS_AT_ONCE = 64  # only the envs in a denser scene pay for the rest
 _IN_STARTS = "first_step", "last_step", "road_bucket", "branch_bucket", "kerb_bucket", "edge_bucket", "goal_region"
 _IN_POINTS = "log", "branches", "stop_lines", "first_point"
 
+Way = list[tuple[Array, Array]]  # the points that a road user will drive through, in its own frame
+
 
 class Bank(NamedTuple):
     """The first two arrays have a row for each scenario. The last four hold `Runs`."""
@@ -129,6 +131,10 @@ class Intent(NamedTuple):
     far_y: Array
     waits: Array  # the steps for which it stands, from this one on
     parked: Array  # the steps for which it has hardly moved, up to this one
+
+    @property
+    def way(self) -> Way:
+        return [(self.near_x, self.near_y), (self.middle_x, self.middle_y), (self.far_x, self.far_y)]
 
 
 class Log(NamedTuple):

@@ -3,13 +3,12 @@
 import numpy as np
 
 from routegym.envs.engine.bank import Intent, RoadUser
-from routegym.envs.yielding import look_ahead
+from routegym.envs.yielding import STANDING_M_S, look_ahead
 from routegym.geometry import boxes_overlap, to_frame
 from routegym.scenarios.scenario import LENGTH, LEVEL_M, STEP, USER, WIDTH, YAW, Scenario, X, Y
 
 _WAY_SHARES = (0.2, 0.5, 1.0)  # of the look-ahead: the way is finest where a road user is about to be
 _LEAD = 0.4  # of its length, from its centre: the point that traces its way, as its nose swings out in a turn
-_STANDING_M_S = 0.1
 _PARKED_M_S = 0.5  # logs of parked cars show up to this
 _WARNING_STEPS = 60  # in which a car can stop from any speed
 _TRACK_GAP_M = 1e6  # between one track's arc lengths and the next's
@@ -49,7 +48,7 @@ def _of_tracks(rows: RoadUser) -> Intent:
     begins = rows.appears > 0
     ends = np.append(begins[1:], True)
     speed = np.hypot(rows.vx, rows.vy)
-    waits = _run_so_far(speed[::-1] < _STANDING_M_S, ends[::-1])[::-1]
+    waits = _run_so_far(speed[::-1] < STANDING_M_S, ends[::-1])[::-1]
     parked = _run_so_far(speed < _PARKED_M_S, begins)
     return Intent._make([*_way(rows, speed, begins, ends), waits, parked])
 
@@ -63,13 +62,13 @@ def _run_so_far(holds: np.ndarray, begins: np.ndarray) -> np.ndarray:
 
 def _way(rows: RoadUser, speed: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
     """The points of `Intent`. Past its end, a track goes straight on."""
-    moves = speed >= _STANDING_M_S  # a standing car's log jitters, which must not add up to a distance
+    moves = speed >= STANDING_M_S  # a standing car's log jitters, which must not add up to a distance
     stride = np.hypot(np.diff(rows.x, prepend=rows.x[0]), np.diff(rows.y, prepend=rows.y[0])) * moves
     arc = np.cumsum(np.where(begins, _TRACK_GAP_M, stride), dtype=float)
 
     last, beyond = np.flatnonzero(ends), _TRACK_GAP_M / 2
-    cos = np.where(moves[last], rows.vx[last] / np.maximum(speed[last], _STANDING_M_S), rows.cos[last])
-    sin = np.where(moves[last], rows.vy[last] / np.maximum(speed[last], _STANDING_M_S), rows.sin[last])
+    cos = np.where(moves[last], rows.vx[last] / np.maximum(speed[last], STANDING_M_S), rows.cos[last])
+    sin = np.where(moves[last], rows.vy[last] / np.maximum(speed[last], STANDING_M_S), rows.sin[last])
     knots = np.insert(arc, last + 1, arc[last] + beyond)
     lead = _LEAD * rows.length * np.where(moves & (rows.vx * rows.cos + rows.vy * rows.sin < 0), -1, 1)
     places = (rows.x + lead * rows.cos) + 1j * (rows.y + lead * rows.sin).astype(float)

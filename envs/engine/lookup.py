@@ -19,6 +19,11 @@ from routegym.scenarios.scenario import LEVEL_M, PATH_SPACING_M
 _STEEPEST = 0.15  # of roads
 
 
+def on_one_level(rise: Array, squared_distance: Array) -> Array:
+    """Whether a road's slope could explain the height of something that far away."""
+    return abs(rise) < LEVEL_M + _STEEPEST * jnp.sqrt(squared_distance)
+
+
 class Body(NamedTuple):
     """The SDC as an oriented box. Each field is (envs,)."""
 
@@ -40,8 +45,7 @@ class Body(NamedTuple):
         return to_frame(x - self.x, y - self.y, self.cos, self.sin)
 
     def on_a_level_with(self, z: Array, squared_distance: Array) -> Array:
-        """Whether a road's slope could explain the height of something that far away."""
-        return abs(z - self.z) < LEVEL_M + _STEEPEST * jnp.sqrt(squared_distance)
+        return on_one_level(z - self.z, squared_distance)
 
 
 class Lookup(NamedTuple):

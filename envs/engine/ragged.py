@@ -13,6 +13,7 @@ from routegym.envs.engine import cpu
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
+_PIECE = 16
 _NARROWER = {"float64": np.float32, "int64": np.int32}
 
 
@@ -157,6 +158,28 @@ def fill(
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, where, axis), wholes, parts), memory
 
     return lax.fori_loop(np.int32(0), count.astype(jnp.int32), write, in_32_bits((wholes, memory)))
+
+
+def in_pieces(piece: Callable[[Array, int], Array], blank: Array, spans: tuple[tuple[Array, Array], ...]) -> Array:
+    """`piece(0, n)` for a `blank` of (envs, n), where `piece(first, count)` gives some of its columns.
+
+    Outside `spans`, each a first column and a count, the result must equal `blank`. A single kernel skips those.
+    """
+    if not cpu.within_kernel():
+        return piece(0, blank.shape[1])
+
+    def one_more(number: Array, memory: None) -> tuple[Array, Array, None]:
+        first = np.int32(0)
+        for start, count in spans:
+            first = jnp.where(number >= 0, start + number * _PIECE, first)
+            number -= _pieces(count)
+        return first, piece(first, _PIECE), memory
+
+    return fill(one_more, blank, None, sum(_pieces(count) for _, count in spans), axis=1)[0]
+
+
+def _pieces(count: Array) -> Array:
+    return (count + _PIECE - 1) // _PIECE
 
 
 def _one_by_one(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
