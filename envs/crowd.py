@@ -6,14 +6,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from routegym.arrays import Array
-from routegym.envs.engine.bank import Intent, Layout, RoadUser
+from routegym.arrays import Array, pick
+from routegym.envs.engine.bank import HELD, Intent, Layout, RoadUser
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.engine.ragged import Records, Runs, fill, settled, take
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
 
 _STEPWISE = "user", "kind", "appears", "earlier", "waits", "parked"  # fields with no value between two steps
+
+
+class Late(NamedTuple):
+    """Where the road users of `Delays` have got to."""
+
+    table: Array  # (envs, fields, HELD): the fields of `RoadUser`, which mean nothing in unused places
+    elsewhere: Array  # (envs, places) int32: 1 for each road user of the step's log that is among them
+
+    @classmethod
+    def nobody(cls, layout: Layout, envs: int) -> "Late":
+        table = jnp.zeros((envs, layout.user_fields, HELD), jnp.float32)
+        return cls(table, jnp.zeros((envs, layout.crowd_places), jnp.int32))
+
+    @property
+    def users(self) -> RoadUser:
+        """Each field is (envs, HELD)."""
+        return RoadUser(*(self.table[:, field] for field in range(self.table.shape[1])))
+
+    def at(self, place: Array) -> RoadUser:
+        """Those in the places (envs, n)."""
+        envs, fields, _ = self.table.shape
+        runs = Runs(jnp.arange(envs, dtype=jnp.int32) * fields * HELD, jnp.full(envs, HELD, jnp.int32))
+        return RoadUser(*Records(self.table.reshape(-1), fields, runs).at(place))
 
 
 class Traffic(NamedTuple):
@@ -24,13 +47,14 @@ class Traffic(NamedTuple):
     last_step: Array
     sdc_user: Array  # the road user whose place the SDC takes
     delays: Delays | None  # `None` under replay
+    late: Late | None = None  # known once they have reacted
 
     @classmethod
     def at(cls, world: Lookup, timestep: Array, delays: Delays | None) -> "Traffic":
         """The traffic `timestep` steps into each episode."""
         wanted, last = world.places.first_step + timestep, world.places.last_step
         step = jnp.minimum(wanted, last)
-        return cls(step, wanted - step, last, world.places.sdc_user.astype(jnp.float32), delays)
+        return cls(step, settled(wanted - step), last, settled(world.places.sdc_user.astype(jnp.float32)), delays)
 
     @property
     def held(self) -> Array:
@@ -50,7 +74,8 @@ class Crowd(NamedTuple):
     layout: Layout
     table: Array  # (envs, fields, places): the fields of `RoadUser` and `Intent`, at the speeds of the logs
     user: Array  # (envs, places): who is there, or `NOBODY`
-    logged: Array  # (envs,): how many places the step's log takes
+    logged: Array  # (envs, places): who would be there, were nobody held up
+    log_places: Array  # (envs,): how many the step's log takes
     returns: Array  # (envs, places): whether a road user, whose log has run out behind it, is back on its log
 
     @classmethod
@@ -78,26 +103,31 @@ class Crowd(NamedTuple):
         table, (users, returns) = fill(
             one_more, table, (logged, jnp.zeros_like(logged, bool)), traffic.held.max(), axis=2
         )
-        return cls(layout, table, users, runs.length, returns)
+        return cls(layout, table, users, logged, runs.length, returns)
 
-    def fields(self) -> tuple[RoadUser, Intent]:
-        """Each field is (envs, places)."""
-        fields, count = [self.table[:, field] for field in range(self.table.shape[1])], self.layout.user_fields
+    def fields(self, first: Array = 0, places: int | None = None) -> tuple[RoadUser, Intent]:
+        """Everyone, or whoever is in some places. Each field is (envs, places)."""
+        envs, count, all_places = self.table.shape
+        shape, first = (envs, 1, places or all_places), jnp.int32(first)
+        starts = [(np.int32(0), np.int32(field), first) for field in range(count)]
+        fields = [lax.dynamic_slice(self.table, start, shape, allow_negative_indices=False)[:, 0] for start in starts]
+        count = self.layout.user_fields
         return RoadUser(*fields[:count]), Intent(*fields[count:])
 
     def in_places(self, values: Array, otherwise: float) -> Array:
         """A field of `Delays` as (envs, places)."""
         return jnp.pad(values, ((0, 0), (self.layout.sdc_place + 1, 0)), constant_values=otherwise)
 
-    def as_seen(self, delays: Delays) -> Records:
-        """The fields of `RoadUser`, at the speeds that they drive. Where none is to be seen, `user` is `NOBODY`."""
-        pace, names = self.in_places(delays.pace, 1), self.layout.stored[: self.layout.user_fields]
-        table = self.table[:, : len(names)]
-        table = jnp.where(_among(names, "vx", "vy")[:, None], table * jnp.clip(pace, 0, 1)[:, None], table)
-        table = jnp.where(_among(names, "user")[:, None], jnp.where(pace == UNSEEN, NOBODY, self.user)[:, None], table)
-        envs, fields, places = table.shape
-        runs = Runs(jnp.arange(envs, dtype=jnp.int32) * fields * places, jnp.full(envs, places, jnp.int32))
-        return Records(settled(table).reshape(-1), fields, runs)
+    def only(self, place: Array) -> "Crowd":
+        """The `table` and `user` of one place (envs,) in each env."""
+        table = jnp.take_along_axis(self.table, place[:, None, None], axis=2, mode="promise_in_bounds")
+        return self._replace(table=table, user=pick(self.user, place)[:, None])
+
+    def as_seen(self, pace: Array) -> RoadUser:
+        """Everyone at a `pace` (envs, places). Where none is to be seen, `user` is `NOBODY`."""
+        users, share = self.fields()[0], jnp.clip(pace, 0, 1)
+        ids = jnp.where(pace == UNSEEN, NOBODY, self.user)
+        return users._replace(vx=users.vx * share, vy=users.vy * share, user=ids)
 
 
 def _among(names: tuple[str, ...], *chosen: str) -> np.ndarray:

@@ -46,9 +46,9 @@ class _Party(NamedTuple):
     @classmethod
     def of(cls, crowd: Crowd, status: Status, first: Array, count: int) -> "_Party":
         places = jnp.arange(crowd.layout.crowd_places, dtype=jnp.int32)[None]
-        wholes = places, crowd.user, crowd.table, status
-        place, ids, table, status = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, count, -1), wholes)
-        user, intent = crowd._replace(table=table).fields()
+        wholes = places, crowd.user, status
+        place, ids, status = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, count, axis=1), wholes)
+        user, intent = crowd.fields(first, count)
         return cls(
             place=place,
             present=ids != NOBODY,
@@ -70,7 +70,7 @@ def speed_limits(crowd: Crowd, status: Status, traffic: Traffic, sdc_on_log: Arr
     """
     sdc_place, places = crowd.layout.sdc_place, jnp.arange(crowd.layout.crowd_places)
     none = jnp.full(status.lag.shape, _NO_LIMIT, jnp.int32)
-    occupied = (0, crowd.logged.max()), (sdc_place, 1 + traffic.held.max())
+    occupied = (0, crowd.log_places.max()), (sdc_place, 1 + traffic.held.max())
 
     def with_one_more(number: Array, limits: Array) -> Array:
         def against(first: Array, count: int) -> Array:

@@ -1,17 +1,19 @@
 """Traffic that reacts: who brakes for the SDC, or for someone whom it has held up, and who drives on."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
-from routegym.arrays import Array
+from routegym.arrays import Array, pick
 from routegym.envs.car import Car
-from routegym.envs.crowd import Crowd, Traffic
+from routegym.envs.crowd import Crowd, Late, Traffic
 from routegym.envs.encounters import ON_LOG_M, ON_LOG_M_S, ROOM_M, ROOM_S, Status, speed_limits
 from routegym.envs.engine.bank import HELD, Intent, RoadUser
 from routegym.envs.engine.lookup import Lookup
-from routegym.envs.engine.ragged import fill, row_min, select, settled, sweep
+from routegym.envs.engine.ragged import PIECE, fill, only_for, pieces, repeat, row_min, select, settled
 from routegym.envs.yielding import STANDING_M_S, look_ahead, obstruction, seen_by
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
@@ -38,19 +40,20 @@ class _Sdc(NamedTuple):
 
     user: RoadUser
     on_log: Array
+    moved: Array
 
 
-def react(world: Lookup, traffic: Traffic, car: Car) -> Delays:
-    """Who is held up now, and at what pace each drives in the next step."""
-
-    def decide(delays: Delays, inputs: tuple[Traffic, _Sdc, Array], _: Array) -> Delays:
-        traffic, sdc, needed = inputs
-        return select(needed, _decided(world, traffic, sdc), delays)
+def react(world: Lookup, traffic: Traffic, car: Car) -> Traffic:
+    """The traffic, once it is decided who is held up now, and at what pace each drives in the next step."""
 
     assert traffic.delays is not None
-    sdc = _sdc(world, car)
-    needed = car.moved & ((traffic.held > 0) | _holds_anyone_up(world, traffic, sdc))
-    return sweep(decide, traffic.delays, (traffic, sdc, needed), needed.astype(jnp.int32), seldom=True)
+    sdc, unchanged = _sdc(world, car), (traffic.delays, Late.nobody(world.layout, len(car.moved)))
+    to_look = car.moved & (traffic.held == 0) & _worth_a_look(world, traffic, sdc, car.timestep)
+    inputs = traffic._replace(delays=None), sdc
+    first_held = only_for(functools.partial(_holds_anyone_up, world), 0 * traffic.held, inputs, to_look)
+    cost = traffic.held + first_held
+    delays, late = only_for(functools.partial(_decided, world), unchanged, (traffic, sdc), cost)
+    return traffic._replace(delays=delays, late=late)
 
 
 def _sdc(world: Lookup, car: Car) -> _Sdc:
@@ -76,40 +79,49 @@ def _sdc(world: Lookup, car: Car) -> _Sdc:
         earlier=zero,
         z=body.z,
     )
-    return _Sdc(RoadUser(*(field[:, None] for field in user)), settled(on_log.astype(jnp.int32))[:, None] > 0)
+    user, on_log, moved = jax.tree.map(lambda field: settled(field)[:, None], (user, 1 * on_log, 1 * car.moved))
+    return _Sdc(user, on_log > 0, moved > 0)
+
+
+def _worth_a_look(world: Lookup, traffic: Traffic, sdc: _Sdc, timestep: Array) -> Array:
+    """Whether to look for a first road user to hold up: when one may appear, and else on every other step."""
+    layout, runs = world.layout, world.road_users(traffic.step).runs
+    (appears,) = runs.window(world.bank.traffic, 1, layout.stored.index("appears") * runs.length, layout.users)
+    appears = jnp.where(jnp.arange(layout.users) < runs.length[:, None], appears, 0).astype(jnp.int32).max(axis=1)
+    may_appear = (traffic.overtime == 0) & ((appears > 0) | (runs.length > layout.users))
+    return may_appear | (~sdc.on_log[:, 0] & (timestep % 2 == 1))
 
 
 def _holds_anyone_up(world: Lookup, traffic: Traffic, sdc: _Sdc) -> Array:
-    """Whether a road user that is on its log may have to react to the SDC. It errs on the side of yes."""
-    width = world.layout.users
+    """1 if a road user that is on its log has to brake for the SDC, or is about to appear near it, and else 0."""
+    layout, runs = world.layout, world.road_users(traffic.step).runs
 
-    def visit(found: Array, inputs: tuple[Traffic, _Sdc], round_: Array) -> Array:
-        traffic, sdc = inputs
-        records = world.road_users(traffic.step)
-        fields = records._replace(fields=len(world.layout.stored)).window(round_ * width, width)
-        users = traffic.moved_on(RoadUser(*fields[: records.fields]))
-        intent, car = Intent(*fields[records.fields :]), seen_by(users, sdc.user)
-        speed = jnp.sqrt(users.vx**2 + users.vy**2)
-        brakes = ~sdc.on_log & (speed > STANDING_M_S) & (obstruction(users, intent.way, car).safe_speed < speed)
-        reach = (
-            (users.length + users.width + car.length + car.width) / 2
-            + ROOM_M
-            + ROOM_S * (speed + abs(car.vx) + abs(car.vy))
-        )
-        appears_near = (users.appears > 0) & (car.x**2 + car.y**2 < reach**2)
-        real = (round_ * width + jnp.arange(width) < records.runs.length[:, None]) & (
-            users.user != traffic.sdc_user[:, None]
-        )
-        return jnp.maximum(found, (real & (brakes | appears_near)).astype(jnp.int32).max(axis=1))
+    def one_more(piece: Array, found: Array) -> Array:
+        first = jnp.minimum(piece * PIECE, runs.length)
+        fields = runs.window(world.bank.traffic, len(layout.stored), first, PIECE)
+        users, intent = traffic.moved_on(RoadUser(*fields[: layout.user_fields])), Intent(*fields[layout.user_fields :])
+        real = (jnp.arange(PIECE) < (runs.length - first)[:, None]) & (users.user != traffic.sdc_user[:, None])
+        appears_near = (traffic.overtime == 0)[:, None] & _appears_near(users, sdc)
+        return found | (real & (_brakes(users, intent, sdc) | appears_near))
 
-    found = visit(jnp.zeros_like(traffic.step), (traffic, sdc), 0)
-    if world.layout.crowd > width:
-        rounds = jnp.maximum(world.road_users(traffic.step).runs.length - 1, 0) // width
-        found = sweep(lambda found, inputs, i: visit(found, inputs, i + 1), found, (traffic, sdc), rounds)
-    return found > 0
+    return repeat(one_more, jnp.zeros((len(runs.length), PIECE), jnp.int32), pieces(runs.length)).max(axis=1)
 
 
-def _decided(world: Lookup, traffic: Traffic, sdc: _Sdc) -> Delays:
+def _brakes(users: RoadUser, intent: Intent, sdc: _Sdc) -> Array:
+    speed = jnp.sqrt(users.vx**2 + users.vy**2)
+    safe_speed = obstruction(users, intent.way, seen_by(users, sdc.user)).safe_speed
+    return ~sdc.on_log & (speed > STANDING_M_S) & (safe_speed < speed)
+
+
+def _appears_near(users: RoadUser, sdc: _Sdc) -> Array:
+    """It errs on the side of yes."""
+    car = sdc.user
+    speeds = abs(users.vx) + abs(users.vy) + abs(car.vx) + abs(car.vy)
+    reach = (users.length + users.width + car.length + car.width) / 2 + ROOM_M + ROOM_S * speeds
+    return (users.appears > 0) & ((users.x - car.x) ** 2 + (users.y - car.y) ** 2 < reach**2)
+
+
+def _decided(world: Lookup, traffic: Traffic, sdc: _Sdc) -> tuple[Delays, Late]:
     assert traffic.delays is not None
     crowd = _with_sdc(Crowd.of(world, traffic), sdc.user)
     users, intent = crowd.fields()
@@ -127,9 +139,8 @@ def _decided(world: Lookup, traffic: Traffic, sdc: _Sdc) -> Delays:
     free = (wanted >= logged) | (~held & (logged <= STANDING_M_S))
     # Whatever it waited for in its log has passed, so it waits only until it has caught up.
     hurry = jnp.clip(jnp.minimum(intent.waits - 1, 1 + lag), 1, _FASTEST_WAIT)
-    pace = jnp.where(free, hurry, wanted / jnp.maximum(logged, 1e-6))
-    pace = jnp.where(limit == UNSEEN, UNSEEN, pace)
-    return _listed(crowd, (crowd.user != NOBODY) & ((lag > 0) | (pace < 1)), lag, pace)
+    decided = jnp.where(limit == UNSEEN, UNSEEN, jnp.where(free, hurry, wanted / jnp.maximum(logged, 1e-6)))
+    return _listed(crowd, lag, jnp.where(sdc.moved, decided, pace))
 
 
 def _with_sdc(crowd: Crowd, sdc: RoadUser) -> Crowd:
@@ -140,19 +151,25 @@ def _with_sdc(crowd: Crowd, sdc: RoadUser) -> Crowd:
     return crowd._replace(table=lax.dynamic_update_index_in_dim(crowd.table, row, crowd.layout.sdc_place, axis=2))
 
 
-def _listed(crowd: Crowd, chosen: Array, lag: Array, pace: Array) -> Delays:
-    """The chosen road users, in the order in which they were first held up, as far as there are places."""
-    count = crowd.layout.crowd_places
-    places = jnp.arange(count, dtype=jnp.int32)
-    turn = jnp.where(chosen, jnp.where(places > crowd.layout.sdc_place, places, places + count), 2 * count)
+def _listed(crowd: Crowd, lag: Array, pace: Array) -> tuple[Delays, Late]:
+    """Those who are held up, in the order in which they first were, as far as there are places."""
+    layout, count = crowd.layout, crowd.layout.crowd_places
+    places, never = jnp.arange(count, dtype=jnp.int32), 2 * count
+    chosen = (crowd.user != NOBODY) & ((lag > 0) | (pace < 1))
+    turn = settled(jnp.where(chosen, jnp.where(places > layout.sdc_place, places, places + count), never))
+    unused = no_delays(len(lag))
 
-    def one_more(slot: Array, last: Array) -> tuple[Array, Delays, Array]:
-        now = row_min(jnp.where(turn > last, turn, 2 * count))
-        place = jnp.where(now < count, now, jnp.minimum(now - count, count - 1))
-        entry = Delays(
-            *(jnp.take_along_axis(field, place, axis=1, mode="promise_in_bounds") for field in (crowd.user, lag, pace))
-        )
-        return slot, select(now[:, 0] < 2 * count, entry, Delays(*(field[:, :1] for field in unused))), now
+    def one_more(slot: Array, so_far: tuple[Array, Array]) -> tuple[Array, Any, tuple[Array, Array]]:
+        last, elsewhere = so_far
+        now = row_min(jnp.where(turn > last, turn, never))
+        place, found = now[:, 0] % count, now < never
+        one = crowd.only(place)
+        entry = Delays(one.user, pick(lag, place)[:, None], pick(pace, place)[:, None])
+        entry = select(found[:, 0], entry, Delays(*(field[:, :1] for field in unused)))
+        row = jnp.stack(one.as_seen(entry.pace)[: layout.user_fields], axis=1)
+        return slot, (entry, row), (now, elsewhere | (found & (crowd.logged == one.user)))
 
-    unused, most = no_delays(len(lag)), (turn < 2 * count).sum(axis=1, dtype=jnp.int32).max()
-    return fill(one_more, unused, jnp.full_like(turn[:, :1], -1), jnp.minimum(most, HELD), axis=1)[0]
+    nobody, most = Late.nobody(layout, len(lag)), jnp.minimum((turn < never).sum(axis=1, dtype=jnp.int32).max(), HELD)
+    start = jnp.full_like(turn[:, :1], -1), nobody.elsewhere
+    (delays, table), (_, elsewhere) = fill(one_more, (unused, nobody.table), start, most, axis=-1)
+    return delays, Late(table, elsewhere)

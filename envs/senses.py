@@ -82,7 +82,7 @@ class Sight(NamedTuple):
     def road_edges(self, k: int, ordered: bool) -> NearbyEdges:
         layout = self.world.layout
 
-        def squared_distances(body: Body, fields: Any) -> jax.Array:
+        def squared_distances(body: Body, fields: Any, _: jax.Array) -> jax.Array:
             x, y, dx, dy, *level = fields
             _, squared = project(body.x - x, body.y - y, dx, dy)
             if not layout.heights:

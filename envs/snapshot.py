@@ -48,7 +48,8 @@ def _others(world: Lookup, traffic: Traffic) -> RoadUsers:
         users = traffic.moved_on(RoadUser(*records.at(index * present)))
         valid = present & (users.user != traffic.sdc_user[:, None])
     else:
-        users = RoadUser(*Crowd.of(world, traffic).as_seen(traffic.delays).window(0, world.layout.crowd_places))
+        crowd = Crowd.of(world, traffic)
+        users = crowd.as_seen(crowd.in_places(traffic.delays.pace, 1))
         valid = users.user != NOBODY
 
     def pair(first: jax.Array, second: jax.Array) -> jax.Array:

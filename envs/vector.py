@@ -104,7 +104,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
 
     def _report(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self.episodes.batch
-        at, rows = batch.at, batch.rows[: batch.reported].astype(np.float64)
+        at, rows = batch.at, batch.rows[: batch.reported].astype(np.float64, order="C")
         outcome, scenario = rows[at.state.outcome].astype(int), batch.pool.indices[rows[at.state.scenario].astype(int)]
         info = self.episodes.info(rows, outcome, scenario)
         if self.autoreset_mode == AutoresetMode.SAME_STEP and "reward_terms" in info:

@@ -56,29 +56,45 @@ def obstruction(user: RoadUser, way: Way, other: RoadUser, foresight: Array | No
 
     With `foresight`, one that is crossing also counts if it will be on that way within so many seconds.
     """
-    found = Obstruction(jnp.inf, 0.0)
-    driven = -user.length / 2
-    for number, ((x0, y0), (x1, y1)) in enumerate(itertools.pairwise([(0.0, 0.0), *way])):
-        length = jnp.sqrt((x1 - x0) ** 2 + (y1 - y0) ** 2 + 1e-6)
-        heading = (x1 - x0) * (1 / length), (y1 - y0) * (1 / length)
-        ahead, left = to_frame(other.x - x0, other.y - y0, *heading)
-        onward, leftward = to_frame(other.vx, other.vy, *heading)
-        cos, sin = map(abs, to_frame(other.cos, other.sin, *heading))
-        half_along = (other.length * cos + other.width * sin) / 2
-        half_across = (other.length * sin + other.width * cos) / 2
-        aside = abs(left) - half_across - user.width / 2 - _SIDE_GAP_M
+    leg = _leg_beside(way, other)
+    dx, dy = leg.x1 - leg.x0, leg.y1 - leg.y0
+    length = jnp.sqrt(dx**2 + dy**2 + 1e-6)
+    heading = dx * (1 / length), dy * (1 / length)
+    ahead, left = to_frame(other.x - leg.x0, other.y - leg.y0, *heading)
+    onward, leftward = to_frame(other.vx, other.vy, *heading)
+    cos, sin = map(abs, to_frame(other.cos, other.sin, *heading))
+    half_along = (other.length * cos + other.width * sin) / 2
+    half_across = (other.length * sin + other.width * cos) / 2
+    aside = abs(left) - half_across - user.width / 2 - _SIDE_GAP_M
 
-        on_it = aside < 0
-        if foresight is not None:
-            seconds = aside / jnp.maximum(jnp.where(left > 0, -leftward, leftward), 1e-3)
-            soon = ~on_it & (cos < _CROSSING_COS) & (seconds < foresight)
-            ahead, onward = jnp.where(soon, ahead + onward * seconds, ahead), jnp.where(soon, 0, onward)
-            on_it |= soon
-        # One whose centre is behind that of `user` is never in its way: it is for that one to give way.
-        on_it &= (ahead > (-half_along if number else 0)) & (ahead - half_along < length)
-        gap = jnp.where(on_it, driven + ahead - half_along, jnp.inf)
-        found = Obstruction(
-            jnp.minimum(gap, found.gap), jnp.where(gap < found.gap, jnp.maximum(onward, 0), found.speed)
-        )
-        driven += length
-    return found
+    on_it = aside < 0
+    if foresight is not None:
+        closing = jnp.maximum(jnp.where(left > 0, -leftward, leftward), 1e-3)
+        soon = ~on_it & (cos < _CROSSING_COS) & (aside < foresight * closing)
+        ahead, onward = jnp.where(soon, ahead + onward * aside / closing, ahead), jnp.where(soon, 0, onward)
+        on_it |= soon
+    along = jnp.sqrt(leg.x0**2 + leg.y0**2) + ahead
+    # One whose centre is behind that of `user` is never in its way: it is for that one to give way.
+    on_it &= (along > 0) & (~leg.last | (ahead - half_along < length))
+    return Obstruction(jnp.where(on_it, along - half_along - user.length / 2, jnp.inf), jnp.maximum(onward, 0))
+
+
+class _Leg(NamedTuple):
+    """A straight part of a way."""
+
+    x0: Array
+    y0: Array
+    x1: Array
+    y1: Array
+    last: Array
+
+
+def _leg_beside(way: Way, other: RoadUser) -> _Leg:
+    """The first leg of a way whose end `other` is not beyond, or else the last."""
+    legs = list(itertools.pairwise([(0.0, 0.0), *way]))
+    chosen = _Leg(*legs[-1][0], *legs[-1][1], last=True)
+    for (x0, y0), (x1, y1) in reversed(legs[:-1]):
+        before_end = (other.x - x1) * (x1 - x0) + (other.y - y1) * (y1 - y0) < 0
+        leg = _Leg(x0, y0, x1, y1, last=False)
+        chosen = _Leg(*(jnp.where(before_end, this, later) for this, later in zip(leg, chosen, strict=True)))
+    return chosen

@@ -33,6 +33,7 @@ from routegym.wrappers.trace import Trace
 
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
+_ALIGNMENT = 64  # bytes
 _CACHED_PATHS = 512  # scenarios
 
 
@@ -71,11 +72,11 @@ def _packing(simulator: Simulator) -> Packing[Column]:
     return Packing(jax.eval_shape(example, simulator))
 
 
-def _step(static: Any, arrays: Any, rows: Array) -> tuple[Array, Any]:
+def _step(static: Any, arrays: Any, matrix: Array) -> tuple[Array, Any]:
     """`autoreset_step`, in which an episode that has ended starts the scenario that its state names."""
     simulator = Simulator.tree_unflatten(static, arrays)
     packing = _packing(simulator)
-    given = packing.unpack(rows)
+    given = packing.unpack(matrix)
     state, step = simulator._autoreset_step(given.state, given.action, given.state.scenario)
     column = Column(
         action=given.action,
@@ -95,17 +96,16 @@ def _compiled(static: Any, block: int, count: int) -> Any:
     if not parts.fit_one_kernel:
         return jax.jit(functools.partial(_step, static))
 
-    def step(arrays: Any, rows: Array) -> tuple[Array, Any]:
+    def step(arrays: Any, matrix: Array) -> tuple[Array, Any]:
         def one_block(number: Array, results: tuple[Array, Any]) -> tuple[Array, Any]:
             first, step_block = number * block, cpu.loop_body(functools.partial(_step, static))
-            new_rows, seen = step_block(arrays, lax.dynamic_slice_in_dim(rows, first, block, axis=1))
-            rows_so_far, seen_so_far = results
-            return (
-                lax.dynamic_update_slice_in_dim(rows_so_far, new_rows, first, axis=1),
-                each(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), seen_so_far, seen),
-            )
+            new = step_block(arrays, lax.dynamic_slice_in_dim(matrix, first, block))
+            return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), results, new)
 
-        return lax.fori_loop(0, count // block, one_block, (rows, _blank(jnp, parts.observation, count)))
+        if count == block:
+            return _step(static, arrays, matrix)
+        blanks = jnp.empty_like(matrix), _blank(jnp, parts.observation, count)
+        return lax.fori_loop(0, count // block, one_block, blanks)
 
     return cpu.jit(step)
 
@@ -163,8 +163,8 @@ class Batch:
     def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, Any]:
         if not len(self.rows):
             packing = _packing(self.pool.on_host)
-            self.at, self._height, self.reported = packing.at, packing.height, packing.at.state.in_goal + 1
-        rows = np.zeros((self._height, self.count), np.float32)
+            self.at, self._height, self.reported = packing.at, packing.size, packing.at.state.in_goal + 1
+        rows = np.zeros((self.count, self._height), np.float32).T
         rows[self.at.state.scenario] = places
         rows[self.at.state.outcome] = Outcome.ENV_ENDED
         return self._run(rows)
@@ -172,22 +172,22 @@ class Batch:
     def _run(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
         if self._simulator is not self.pool.on_host:
             self._prepare()
-        if self._size == self.count:
-            rows, observation = self._call(rows)
-            return np.array(rows), each(np.array, observation)
-        all_rows, all_observations = np.empty_like(rows), _blank(np, self.pool.parts.observation, self.count)
+        if self._size == self.count <= _MIN_SHARE:
+            matrix, observation = self._call(rows.T)
+            return np.array(matrix).T, each(np.array, observation)
+        matrix, observations = _aligned(rows.T.shape), _blank(np, self.pool.parts.observation, self.count)
 
         def work(envs: slice) -> None:
             count = envs.stop - envs.start
-            new_rows, observation = self._call(_widened(rows[:, envs], self._size))
-            all_rows[:, envs] = np.asarray(new_rows)[:, :count]
-            each(lambda whole, part: np.copyto(whole[envs], np.asarray(part)[:count]), all_observations, observation)
+            part, observation = self._call(_lengthened(rows.T[envs], self._size))
+            matrix[envs] = np.asarray(part)[:count]
+            each(lambda whole, part: np.copyto(whole[envs], np.asarray(part)[:count]), observations, observation)
 
         jobs = [_threads().submit(work, envs) for envs in self._shares[1:]]
         work(self._shares[0])
         for job in jobs:
             job.result()
-        return all_rows, all_observations
+        return matrix.T, observations
 
     def _prepare(self) -> None:
         """Split the batch evenly between the CPU's cores, in whole blocks."""
@@ -243,9 +243,19 @@ class Batch:
         return *(column[row] for row in rows), *column[at.terms]
 
 
-def _widened(rows: np.ndarray, count: int) -> np.ndarray:
-    """A contiguous copy with `count` columns, of which the last ones may repeat."""
-    return rows.copy() if rows.shape[1] == count else rows.take(np.arange(count), axis=1, mode="clip")
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array that JAX can read in place. It would hand the copying of another to a further thread."""
+    size = 4 * math.prod(shape)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % _ALIGNMENT
+    return memory[first : first + size].view(np.float32).reshape(shape)
+
+
+def _lengthened(matrix: np.ndarray, count: int) -> np.ndarray:
+    """The same for `count` envs, of which the last ones may repeat."""
+    if len(matrix) == count:
+        return matrix
+    return matrix.take(np.arange(count), axis=0, out=_aligned((count, matrix.shape[1])), mode="clip")
 
 
 _recent_paths: weakref.WeakKeyDictionary[Scenario, Any] = weakref.WeakKeyDictionary()

@@ -1,5 +1,6 @@
 """The nearest few of a run of records, without the sort that XLA is slow at."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from routegym.arrays import Array
+from routegym.arrays import BLOCK, Array
 from routegym.envs.engine import cpu
-from routegym.envs.engine.ragged import Records, Runs, ranked, row_min, select, settled, sweep, take
+from routegym.envs.engine.ragged import Records, Runs, only_for, ranked, row_min, select, settled, sweep, take
 
 _NONE = 2**31 - 1
 _FEW = 24  # up to this many, repeated minima beat a sorting network
@@ -25,7 +26,7 @@ class Nearest(NamedTuple):
 
 def nearest(
     records: Records,
-    squared_distances: Callable[[Any, list[Array]], Array],
+    squared_distances: Callable[[Any, list[Array], Array], Array],
     inputs: Any,
     k: int,
     within: float,
@@ -33,12 +34,14 @@ def nearest(
     most: int,
     limit: int,
     ordered: bool,
+    besides: Array | None = None,
 ) -> Nearest:
     """The `k` records of each env's run that are nearest, and `within` a distance.
 
     Args:
         records: The runs.
-        squared_distances: A function of `inputs` and the fields of some records (envs, n); infinite to leave one out.
+        squared_distances: A function of `inputs`, the fields of some records (envs, n), and the first one's index.
+            It is infinite to leave one out.
         inputs: Arrays with the envs on their first axis.
         k: How many.
         within: A distance.
@@ -46,12 +49,13 @@ def nearest(
         most: The longest run.
         limit: A power of two that no run can ever exceed. Distances are compared to 23 bits less its own.
         ordered: Whether the nearest must come first.
+        besides: The squared distances (envs, m) of further candidates, which take the last indices below `limit`.
     """
     width, bits = usual if ordered else min(k, most), (limit - 1).bit_length()
 
     def keys(inputs: Any, runs: Runs, skipped: Array) -> Array:
         index = skipped + jnp.arange(width)
-        squared = squared_distances(inputs, records._replace(runs=runs).window(skipped, width))
+        squared = squared_distances(inputs, records._replace(runs=runs).window(skipped, width), skipped)
         # XLA keeps the result of a square root, and so reads the bank in this same loop without a copy.
         distance = jnp.sqrt(jnp.where(index < runs.length[:, None], squared, jnp.inf))
         return ranked(distance, index & (limit - 1), bits)
@@ -62,11 +66,19 @@ def nearest(
         merged = _smallest(jnp.concat([best, keys(inputs, runs, skipped)], axis=1), k)
         return merged if ordered else select(skipped < runs.length, merged, best)
 
-    best = keys(inputs, records.runs, 0)
-    best = _smallest(best, k) if ordered else _padded(best, k)
+    best, beyond = keys(inputs, records.runs, 0), ranked(jnp.float32(within), 0, bits)
+    if besides is None:
+        best = _smallest(best, k) if ordered else _padded(best, k)
+    else:
+        extra = ranked(jnp.sqrt(besides), jnp.arange(limit - besides.shape[1], limit), bits)
+        both = jnp.concat([best, _padded(extra, BLOCK * math.ceil(extra.shape[1] / BLOCK))], axis=1)
+        if ordered or both.shape[1] <= k:
+            best = _smallest(both, k) if ordered else _padded(both, k)
+        else:
+            best = only_for(lambda both: _smallest(both, k), _padded(best, k), (both,), extra.min(axis=1) < beyond)
     if most > width:
         best = sweep(with_more, best, (inputs, records.runs), jnp.maximum(records.runs.length - 1, 0) // width)
-    present = best < ranked(jnp.float32(within), 0, bits)
+    present = best < beyond
     return Nearest(settled(jnp.where(present, best & (limit - 1), 0)), present, best < limit)
 
 

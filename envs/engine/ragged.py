@@ -13,7 +13,7 @@ from routegym.envs.engine import cpu
 
 Carry = TypeVar("Carry")
 _MIN_GROUP = 32
-_PIECE = 16
+PIECE = 16  # columns that are worked out in one go
 _NARROWER = {"float64": np.float32, "int64": np.int32}
 
 
@@ -125,25 +125,48 @@ def repeat(body: Callable[[Array, Carry], Carry], carry: Carry, rounds: Array) -
     return lax.fori_loop(np.int32(0), rounds.max().astype(jnp.int32), step, in_32_bits(carry))
 
 
-def sweep(
-    visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array, seldom: bool = False
-) -> Carry:
+def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
     """Run `carry = visit(carry, inputs, i)` for `i` below each env's own `rounds` (envs,).
 
     The envs that need any round are gathered into small groups, so the rest pay nothing for them. `visit`
-    may be called with a greater `i` than an env needs, and must then change nothing. If it is long and is `seldom`
-    needed, a single kernel takes those envs one by one.
+    may be called with a greater `i` than an env needs, and must then change nothing.
     """
 
     def run(carry: Carry, inputs: Any, rounds: Array) -> Carry:
         return repeat(lambda i, carry: visit(carry, inputs, i), carry, rounds)
 
     carry, rounds = in_32_bits((carry, rounds))
-    if seldom and cpu.within_kernel() and len(rounds) > 1:
-        return _one_by_one(run, carry, inputs, rounds)
     if len(rounds) <= 2 * _MIN_GROUP:
         return run(carry, inputs, rounds)
     return _in_groups(run, carry, inputs, rounds)
+
+
+def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ...], cost: Array) -> Carry:
+    """`function(*inputs)` in the envs whose `cost` (envs,) is above 0, and `usual` in the others, which pay nothing.
+
+    A single kernel takes those envs one by one. Elsewhere they go in groups of a like cost.
+    """
+    usual, cost = in_32_bits((usual, cost.astype(jnp.int32)))
+    count, chosen = len(cost), (cost > 0).sum(dtype=jnp.int32)
+    if cpu.within_kernel():
+        envs = jnp.arange(count, dtype=jnp.int32)
+
+        def next_env(_: Array, last: Array) -> tuple[Array, Carry, Array]:
+            env = jnp.where((cost > 0) & (envs > last), envs, count).min()
+            return env, function(*jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, env, 1), inputs)), env
+
+        return fill(next_env, usual, np.int32(-1), chosen, axis=0)[0]
+
+    size = min(count, max(_MIN_GROUP // 2, count // 32))
+    order = jnp.argsort(-cost)
+
+    def next_group(number: Array, results: Carry) -> Carry:
+        envs = lax.dynamic_slice_in_dim(order, number * size, size)
+        done = in_32_bits(function(*jax.tree.map(lambda a: take(a, envs), inputs)))
+        envs = jnp.where(take(cost, envs) > 0, envs, count)
+        return jax.tree.map(lambda whole, part: whole.at[envs].set(part, mode="drop"), results, done)
+
+    return lax.fori_loop(np.int32(0), (chosen + size - 1) // size, next_group, usual)
 
 
 def fill(
@@ -171,26 +194,15 @@ def in_pieces(piece: Callable[[Array, int], Array], blank: Array, spans: tuple[t
     def one_more(number: Array, memory: None) -> tuple[Array, Array, None]:
         first = np.int32(0)
         for start, count in spans:
-            first = jnp.where(number >= 0, start + number * _PIECE, first)
-            number -= _pieces(count)
-        return first, piece(first, _PIECE), memory
+            first = jnp.where(number >= 0, start + number * PIECE, first)
+            number -= pieces(count)
+        return first, piece(first, PIECE), memory
 
-    return fill(one_more, blank, None, sum(_pieces(count) for _, count in spans), axis=1)[0]
-
-
-def _pieces(count: Array) -> Array:
-    return (count + _PIECE - 1) // _PIECE
+    return fill(one_more, blank, None, sum(pieces(count) for _, count in spans), axis=1)[0]
 
 
-def _one_by_one(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
-    envs = jnp.arange(len(rounds), dtype=jnp.int32)
-
-    def next_env(_: Array, last: Array) -> tuple[Array, Carry, Array]:
-        env = jnp.where((rounds > 0) & (envs > last), envs, len(envs)).min()
-        own = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, env, 1), (carry, inputs, rounds))
-        return env, run(*own), env
-
-    return fill(next_env, carry, np.int32(-1), (rounds > 0).sum(), axis=0)[0]
+def pieces(count: Array) -> Array:
+    return (count + PIECE - 1) // PIECE
 
 
 def _in_groups(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
