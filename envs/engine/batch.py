@@ -100,7 +100,9 @@ def _compiled(static: Any, block: int, count: int) -> Any:
         def one_block(number: Array, results: tuple[Array, Any]) -> tuple[Array, Any]:
             first, step_block = number * block, cpu.loop_body(functools.partial(_step, static))
             new = step_block(arrays, lax.dynamic_slice_in_dim(matrix, first, block))
-            return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), results, new)
+            return jax.tree.map(
+                lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), results, new
+            )
 
         if count == block:
             return _step(static, arrays, matrix)

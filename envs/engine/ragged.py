@@ -148,8 +148,8 @@ def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ..
     """
     usual, cost = in_32_bits((usual, cost.astype(jnp.int32)))
     count, chosen = len(cost), (cost > 0).sum(dtype=jnp.int32)
+    envs = jnp.arange(count, dtype=jnp.int32)
     if cpu.within_kernel():
-        envs = jnp.arange(count, dtype=jnp.int32)
 
         def next_env(_: Array, last: Array) -> tuple[Array, Carry, Array]:
             env = jnp.where((cost > 0) & (envs > last), envs, count).min()
@@ -158,13 +158,13 @@ def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ..
         return fill(next_env, usual, np.int32(-1), chosen, axis=0)[0]
 
     size = min(count, max(_MIN_GROUP // 2, count // 32))
-    order = jnp.argsort(-cost)
+    order = jnp.sort(envs - cost * count, stable=False) % count
 
     def next_group(number: Array, results: Carry) -> Carry:
-        envs = lax.dynamic_slice_in_dim(order, number * size, size)
-        done = in_32_bits(function(*jax.tree.map(lambda a: take(a, envs), inputs)))
-        envs = jnp.where(take(cost, envs) > 0, envs, count)
-        return jax.tree.map(lambda whole, part: whole.at[envs].set(part, mode="drop"), results, done)
+        group = lax.dynamic_slice_in_dim(order, number * size, size)
+        done = in_32_bits(function(*jax.tree.map(lambda a: take(a, group), inputs)))
+        group = jnp.where(take(cost, group) > 0, group, count)
+        return jax.tree.map(lambda whole, part: whole.at[group].set(part, mode="drop"), results, done)
 
     return lax.fori_loop(np.int32(0), (chosen + size - 1) // size, next_group, usual)
 
@@ -188,17 +188,19 @@ def in_pieces(piece: Callable[[Array, int], Array], blank: Array, spans: tuple[t
 
     Outside `spans`, each a first column and a count, the result must equal `blank`. A single kernel skips those.
     """
+    needed = sum(pieces(count) for _, count in spans)
     if not cpu.within_kernel():
-        return piece(0, blank.shape[1])
+        # As the result of a loop, it is computed once, and in one go.
+        return repeat(lambda *_: piece(0, blank.shape[1]), blank, jnp.minimum(needed, 1))
 
     def one_more(number: Array, memory: None) -> tuple[Array, Array, None]:
-        first = np.int32(0)
+        first: Array = np.int32(0)
         for start, count in spans:
             first = jnp.where(number >= 0, start + number * PIECE, first)
             number -= pieces(count)
         return first, piece(first, PIECE), memory
 
-    return fill(one_more, blank, None, sum(pieces(count) for _, count in spans), axis=1)[0]
+    return fill(one_more, blank, None, needed, axis=1)[0]
 
 
 def pieces(count: Array) -> Array:
