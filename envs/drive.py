@@ -20,7 +20,7 @@ _UNTRACED_STEPS = 1024  # steps wait this long to enter the trace, which most ep
 
 
 class DriveEnv(gym.Env):
-    """`routegym/Drive-v0`: one car among replayed traffic, at 10 Hz, with no reward.
+    """`routegym/Drive-v0`: one car in traffic, at 10 Hz, with no reward.
 
     ## Actions
     `Box(-1, 1, (2,))`: acceleration, up to 6 m/s² either way; and steering to the left, as a share of the
