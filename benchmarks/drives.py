@@ -1,6 +1,6 @@
-"""How fast drives are generated on maps, and how hard they are. Prints a table of docs/maps.md.
+"""How fast scenarios are generated, on random roads and on maps, and how hard they are.
 
-python benchmarks/drives.py FILE...
+python benchmarks/drives.py [FILE...]     # prints the table of docs/scenarios.md
 """
 
 import functools
@@ -14,29 +14,40 @@ from routegym import evaluate
 from routegym.envs import follow
 from routegym.scenarios import ScenarioSet, generate, load_map
 
-DRIVES = 200
-BLIND_SPEEDS_M_S = (6, 7, 8, 9, 10, 12, 15, 20)
+COUNT = 140  # of each set
+BLIND_SPEEDS_M_S = (4, 6, 7, 8, 9, 10, 12, 15, 20)
 
 
-def goals(policy, scenarios):
-    """The share of each map's drives that reach the goal."""
-    episodes = evaluate(policy, scenarios).episodes
-    return np.reshape([episode.outcome.name == "GOAL" for episode in episodes], (-1, DRIVES)).mean(axis=1)
+def shares(flags):
+    """The share of each set's scenarios for which a flag is true."""
+    return np.reshape(flags, (-1, COUNT)).mean(axis=1)
+
+
+def goals(policy, scenarios, **settings):
+    episodes = evaluate(policy, scenarios, **settings).episodes
+    return shares([episode.outcome.name == "GOAL" for episode in episodes])
+
+
+def coast(observation):
+    return np.zeros((len(observation), 2))
 
 
 def main(files):
     rows, sets = [], []
-    for town in map(load_map, files):
+    for town in [None, *map(load_map, files)]:
         began = time.process_time()
-        sets.append(generate(DRIVES, seed=1, map=town))
-        rows.append([town.name, f"{DRIVES / (time.process_time() - began):.0f}"])
+        sets.append(generate(COUNT, seed=1, map=town))
+        rows.append([town.name if town else "random roads", f"{COUNT / (time.process_time() - began):.0f}"])
     scenarios = ScenarioSet.join(sets)
-    columns = {f"`{name}`": goals(name, scenarios) for name in ("log", "expert", "follow")}
-    columns["coasting"] = goals(lambda observation: np.zeros((len(observation), 2)), scenarios)
     blind = [goals(functools.partial(follow, speed=speed), scenarios) for speed in BLIND_SPEEDS_M_S]
-    columns["blind, at its best speed"] = np.max(blind, axis=0)
-    rows = [row + [f"{shares[i]:.1%}" for shares in columns.values()] for i, row in enumerate(rows)]
-    table(["map", "drives a second", *columns], rows)
+    columns = {
+        "with lights": shares([scenario.stop_arcs.size > 0 for scenario in scenarios]),
+        **{f"`{name}`": goals(name, scenarios, rules=True) for name in ("log", "expert", "follow")},
+        "coasting": goals(coast, scenarios),
+        "blind": np.max(blind, axis=0),
+    }
+    rows = [row + [f"{column[i]:.0%}" for column in columns.values()] for i, row in enumerate(rows)]
+    table(["road", "scenarios a second", *columns], rows)
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ class Drives:
         streams = [ways.along(stream) for stream in self._streams(rng, nodes)]
         if (traffic := traffic_on(rng, route, streams, pace=rng.uniform(*_PACE))) is None:
             return None
+        if arc_lengths(traffic.tracks[0].xy)[-1] < ROUTE_M[0]:
+            return None
         line, origin = route.line, self.map.scene.origin
         sdc, *others = (track._replace(xy=track.xy + origin) for track in traffic.tracks)
         lights = started_at(ways.lights_along(line), traffic.clock)
