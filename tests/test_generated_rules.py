@@ -133,7 +133,7 @@ def task_log(*others, speed=10.0, lights=(), limit=np.nan):
     lane = Lane([(0, 0), (250, 0)], speed_limit=limit)
     task = Task("errand", 0, (20, 0, 0, speed), 10, goal_areas=[[(198, -2), (202, -2), (202, 2), (198, 2)]])
     (made,) = build(Recording("road", lanes=[lane], tracks=others, tasks=[task], lights=lights))
-    return made.log + (*made.origin, 0, 0)
+    return made.log + np.append(made.origin, (0, 0))
 
 
 def test_a_tasks_log_slows_to_the_limit():
