@@ -105,7 +105,7 @@ def _encounter(crowd: Crowd, one: _Party, others: _Party, overtime: Array, sdc_o
     they_heed = pairs & ~expected & ~enters
     heeds = pairs & ~expected & ~they_enter & ~passed
 
-    overlap = touches(one.user, seen)
+    overlap = touches(one.user, _a_while_later(one, seen, jnp.where(is_sdc, 0, STEP_S)))
     cramped = _cramped(behind, others.speed) | _cramped(ahead, one.speed) | touches(one.user, seen, _CLEAR_M)
     cramped = pairs & ~passed & jnp.where(expected & ~enters, overlap & is_sdc, cramped)
     stuck = (jnp.maximum(one.speed, others.speed) < STANDING_M_S) & (jnp.maximum(ahead.gap, behind.gap) < ROOM_M)
@@ -114,6 +114,11 @@ def _encounter(crowd: Crowd, one: _Party, others: _Party, overtime: Array, sdc_o
     stays_out = jnp.where(enters, cramped & ~they_enter, clash)
     they_stay_out = they_enter & cramped & (~held | (others.place > one.place) | ~enters)
     return _limit(stays_out, heeds, ahead), _limit(they_stay_out, they_heed, behind)
+
+
+def _a_while_later(one: _Party, seen: RoadUser, seconds: Array) -> RoadUser:
+    """Where road users that are in the frame of `one` will be in it."""
+    return seen._replace(x=seen.x + (seen.vx - one.speed) * seconds, y=seen.y + seen.vy * seconds)
 
 
 def _near_its_log(one: _Party) -> Array:

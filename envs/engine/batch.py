@@ -33,6 +33,7 @@ from routegym.wrappers.trace import Trace
 
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
+_CALL_BYTES = 2**20  # of observations from one call, so that they are copied out while still in a cache
 _ALIGNMENT = 64  # bytes
 _CACHED_PATHS = 512  # scenarios
 
@@ -185,8 +186,13 @@ class Batch:
             matrix[envs] = np.asarray(part)[:count]
             each(lambda whole, part: np.copyto(whole[envs], np.asarray(part)[:count]), observations, observation)
 
-        jobs = [_threads().submit(work, envs) for envs in self._shares[1:]]
-        work(self._shares[0])
+        def take_turns() -> None:
+            for envs in waiting:
+                work(envs)
+
+        waiting = iter(self._shares)
+        jobs = [_threads().submit(take_turns) for _ in range(self._cores - 1)]
+        take_turns()
         for job in jobs:
             job.result()
         return matrix.T, observations
@@ -194,8 +200,10 @@ class Batch:
     def _prepare(self) -> None:
         """Split the batch evenly between the CPU's cores, in whole blocks."""
         arrays, static = self.pool.on_host.tree_flatten()
-        share = math.ceil(self.count / max(min(checks.cores(), self.count // _MIN_SHARE), 1))
-        block = math.ceil(share / math.ceil(share / _BLOCK))
+        self._cores = max(min(checks.cores(), self.count // _MIN_SHARE), 1)
+        size = sum(array.nbytes for array in jax.tree.leaves(self.observation))
+        share = math.ceil(self.count / (self._cores * math.ceil(size / self._cores / _CALL_BYTES)))
+        block = _BLOCK if share > _MIN_SHARE else math.ceil(share / math.ceil(share / _BLOCK))
         self._size = block * math.ceil(share / block)
         arrays = to_device(arrays, cpu.device)
         self._call = functools.partial(compiled.shared(_compiled, static, block, self._size, arrays=arrays), arrays)

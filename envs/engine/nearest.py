@@ -1,5 +1,6 @@
 """The nearest few of a run of records, without the sort that XLA is slow at."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -77,7 +78,12 @@ def nearest(
         else:
             best = only_for(lambda both: _smallest(both, k), _padded(best, k), (both,), extra.min(axis=1) < beyond)
     if most > width:
-        best = sweep(with_more, best, (inputs, records.runs), jnp.maximum(records.runs.length - 1, 0) // width)
+        given, rounds = (inputs, records.runs), jnp.maximum(records.runs.length - 1, 0) // width
+        with_the_rest = functools.partial(sweep, with_more)
+        if k > _FEW and not ordered:
+            best = only_for(with_the_rest, best, (best, given, rounds), rounds)
+        else:
+            best = with_the_rest(best, given, rounds)
     present = best < beyond
     return Nearest(settled(jnp.where(present, best & (limit - 1), 0)), present, best < limit)
 
