@@ -12,15 +12,25 @@ from map_helpers import SUMO_NET, lanelet_osm, written, xodr, xodr_road
 from routegym.envs import evaluate
 from routegym.envs.engine.bank import Layout
 from routegym.scenarios import (
-    Lane, Light, Recording, ScenarioSet, Signal, Task, Track, build, load, load_map, write_pack,
-)  # fmt: skip
+    Lane,
+    Light,
+    Recording,
+    ScenarioSet,
+    Signal,
+    Task,
+    Track,
+    build,
+    load,
+    load_map,
+    write_pack,
+)
 
 GREEN = [(np.inf, "green")]
 LIT_FILES = ["USA_Lanker-1_3_T-1", "USA_Lanker-1_4_T-1", "USA_Lanker-2_23_T-1", "USA_Peach-4_8_T-1"]
 
 
 def junction(way, lights):
-    """Lane 0 ends at x = 0. Then 1 goes straight on, 2 turns right, and 3 goes straight for 10 m before 4 turns left."""
+    """Lane 0 ends at x = 0. Then 1 goes straight on, 2 turns right, and 3 goes on for 10 m before 4 turns left."""
     angle = np.linspace(0, np.pi / 2, 12)
     bend = np.vstack([np.column_stack([10 * np.sin(angle), 10 - 10 * np.cos(angle)]), [10, 80]])
     lanes = [
