@@ -60,20 +60,24 @@ def environments(args):
         **{f"envpool, {n}": functools.partial(peer, args.peers, "envpool", 1, 0.5, cores, n) for n in (8, 64, 1024)},
         "highway-env": functools.partial(rate, one_by_one(gym.make("highway-fast-v0"), [0, 1, 2, 3, 4])),
     }
+
+    def vector(count, **settings):
+        return lambda scenarios: stepping(gym.make_vec(ENV, count, scenarios=scenarios, **settings))
+
     rows = {
-        "`make_vec`, 1,024 envs": (
-            lambda s: stepping(gym.make_vec(ENV, 1024, scenarios=s)),
-            "PufferLib",
-            "envpool, 1024",
-        ),
-        "the same, `SAME_STEP`": (
-            lambda s: stepping(gym.make_vec(ENV, 1024, scenarios=s, autoreset_mode="SameStep")),
+        "`make_vec`, 1,024 envs": (vector(1024), "PufferLib", "envpool, 1024"),
+        "the same, replay": (vector(1024, traffic="replay"), "PufferLib"),
+        "the same, replay, with a like observation": (
+            vector(1024, traffic="replay", observe=like_pufferlibs),
             "PufferLib",
         ),
+        "1,024 envs, `rules=True`": (vector(1024, rules=True), "PufferLib"),
+        "1,024 envs, `SAME_STEP`": (vector(1024, autoreset_mode="SameStep"), "PufferLib"),
         "`lax.scan`, 1,024 envs": (lambda s: scanning(Simulator(s), 1024), "PufferLib"),
-        "`make_vec`, 64 envs": (lambda s: stepping(gym.make_vec(ENV, 64, scenarios=s)), "envpool, 64"),
+        "`lax.scan`, replay": (lambda s: scanning(Simulator(s, traffic="replay"), 1024), "PufferLib"),
+        "`make_vec`, 64 envs": (vector(64), "envpool, 64"),
         "SB3 `VecEnv`, 64 envs": (lambda s: stepping(RouteDriveVecEnv(64, s)), "envpool, 64"),
-        "`make_vec`, 8 envs": (lambda s: stepping(gym.make_vec(ENV, 8, scenarios=s)), "envpool, 8"),
+        "`make_vec`, 8 envs": (vector(8), "envpool, 8"),
         "SB3 `VecEnv`, 8 envs": (lambda s: stepping(RouteDriveVecEnv(8, s)), "envpool, 8"),
         "`gymnasium.make`": (lambda s: one_by_one(gym.make(ENV, scenarios=s), random_actions(500)), "highway-env"),
     }
@@ -91,9 +95,13 @@ def environments(args):
     table(["interface", *(f"steps/s, {name}" for name in sets), "CommonRoad against the peer"], lines)
     table(["peer, envs", "steps/s"], [[name, spread(samples[name])] for name in peers])
     if args.chart:
-        bars = {f"routegym, {row.replace('`', '')}": samples[row, "CommonRoad"] for row in list(rows)[2::-2]}
-        bars |= {"PufferLib (C)": samples["PufferLib"], "envpool highway-fast (C++)": samples["envpool, 1024"]}
-        chart(bars | {"highway-env highway-fast": samples["highway-env"]}, cores, args.chart)
+        names = "reacting traffic", "replay", "replay, PufferLib's size of observation"
+        bars = {f"routegym, {name}": samples[row, "CommonRoad"] for name, row in zip(names, rows, strict=False)}
+        bars |= {
+            "PufferLib (C), replay": samples["PufferLib"],
+            "envpool highway-fast (C++), reacting": samples["envpool, 1024"],
+        }
+        chart(bars | {"highway-env highway-fast, reacting": samples["highway-env"]}, cores, args.chart)
 
 
 def documented(context):
@@ -106,13 +114,6 @@ def documented(context):
         "velocities": users.velocity / 20,
         "present": users.valid,
     }
-
-
-def sixteen_users(context):
-    users = context.road_users(16)
-    columns = users.xy, users.velocity, users.size, users.yaw[..., None], users.valid[..., None]
-    route = context.route_ahead([0, 5, 10, 20, 40])
-    return {"speed": context.pose.speed, "route": route, "users": jnp.concat(columns, axis=-1)}
 
 
 def comfort(context):
@@ -130,7 +131,6 @@ def own_observations(args):
     cases = {
         "`default`": {},
         "16 road users of 5 numbers, with a comfort term": {"observe": documented, "terms": {"comfort": comfort}},
-        "16 road users of 8 numbers, with a comfort term": {"observe": sixteen_users, "terms": {"comfort": comfort}},
         "`road_edges`": {"observe": observations.road_edges},
         "`lidar`": {"observe": observations.lidar},
         "63 road users and 200 road edges, in any order": {"observe": like_pufferlibs},

@@ -1,20 +1,20 @@
 """Traffic that reacts: who brakes for the SDC, or for someone whom it has held up, and who drives on."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from routegym.arrays import Array, pick
 from routegym.envs.car import Car
 from routegym.envs.crowd import Crowd, Late, Traffic
-from routegym.envs.encounters import ON_LOG_M, ON_LOG_M_S, ROOM_M, ROOM_S, Status, speed_limits
+from routegym.envs.encounters import Status, speed_limits
 from routegym.envs.engine.bank import HELD, Intent, RoadUser
 from routegym.envs.engine.lookup import Lookup
-from routegym.envs.engine.ragged import PIECE, fill, only_for, pieces, repeat, row_min, select, settled
-from routegym.envs.yielding import STANDING_M_S, look_ahead, obstruction, seen_by
+from routegym.envs.engine.ragged import fill, only_for, row_min, select, settled
+from routegym.envs.noticing import Sdc, first_to_react, sdc_of
+from routegym.envs.yielding import STANDING_M_S, look_ahead
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
 
@@ -35,93 +35,17 @@ def a_step_later(delays: Delays, moves: Array) -> Delays:
     return delays._replace(lag=jnp.maximum(delays.lag + lost, 0))
 
 
-class _Sdc(NamedTuple):
-    """The SDC as the traffic sees it. Each field is (envs, 1)."""
-
-    user: RoadUser
-    on_log: Array
-    moved: Array
-
-
 def react(world: Lookup, traffic: Traffic, car: Car) -> Traffic:
     """The traffic, once it is decided who is held up now, and at what pace each drives in the next step."""
-
     assert traffic.delays is not None
-    sdc, unchanged = _sdc(world, car), (traffic.delays, Late.nobody(world.layout, len(car.moved)))
-    to_look = car.moved & (traffic.held == 0) & _worth_a_look(world, traffic, sdc, car.timestep)
-    inputs = traffic._replace(delays=None), sdc
-    first_held = only_for(functools.partial(_holds_anyone_up, world), 0 * traffic.held, inputs, to_look)
-    cost = traffic.held + first_held
-    delays, late = only_for(functools.partial(_decided, world), unchanged, (traffic, sdc), cost)
+    sdc = sdc_of(world, car)
+    involved = traffic.held + first_to_react(world, traffic, sdc, car.timestep)
+    undisturbed = traffic.delays, Late.nobody(world.layout, len(involved))
+    delays, late = only_for(functools.partial(_decided, world), undisturbed, (traffic, sdc), involved)
     return traffic._replace(delays=delays, late=late)
 
 
-def _sdc(world: Lookup, car: Car) -> _Sdc:
-    body, speed, logged = car.body, car.speed, world.logged_pose(car.timestep)
-    on_log = (jnp.hypot(body.x - logged.x, body.y - logged.y) < ON_LOG_M) & (abs(speed - logged.speed) < ON_LOG_M_S)
-    on_log &= (abs(jnp.sin(body.yaw - logged.yaw)) * body.length / 2 < ON_LOG_M) & (
-        car.timestep < world.places.clear_steps
-    )
-    zero = jnp.zeros_like(body.x)
-    user = RoadUser(
-        x=body.x,
-        y=body.y,
-        vx=speed * body.cos,
-        vy=speed * body.sin,
-        cos=body.cos,
-        sin=body.sin,
-        length=body.length,
-        width=body.width,
-        user=zero,
-        yaw=body.yaw,
-        kind=zero,
-        appears=zero,
-        earlier=zero,
-        z=body.z,
-    )
-    user, on_log, moved = jax.tree.map(lambda field: settled(field)[:, None], (user, 1 * on_log, 1 * car.moved))
-    return _Sdc(user, on_log > 0, moved > 0)
-
-
-def _worth_a_look(world: Lookup, traffic: Traffic, sdc: _Sdc, timestep: Array) -> Array:
-    """Whether to look for a first road user to hold up: when one may appear, and else on every other step."""
-    layout, runs = world.layout, world.road_users(traffic.step).runs
-    (appears,) = runs.window(world.bank.traffic, 1, layout.stored.index("appears") * runs.length, layout.users)
-    appears = jnp.where(jnp.arange(layout.users) < runs.length[:, None], appears, 0).astype(jnp.int32).max(axis=1)
-    may_appear = (traffic.overtime == 0) & ((appears > 0) | (runs.length > layout.users))
-    return may_appear | (~sdc.on_log[:, 0] & (timestep % 2 == 1))
-
-
-def _holds_anyone_up(world: Lookup, traffic: Traffic, sdc: _Sdc) -> Array:
-    """1 if a road user that is on its log has to brake for the SDC, or is about to appear near it, and else 0."""
-    layout, runs = world.layout, world.road_users(traffic.step).runs
-
-    def one_more(piece: Array, found: Array) -> Array:
-        first = jnp.minimum(piece * PIECE, runs.length)
-        fields = runs.window(world.bank.traffic, len(layout.stored), first, PIECE)
-        users, intent = traffic.moved_on(RoadUser(*fields[: layout.user_fields])), Intent(*fields[layout.user_fields :])
-        real = (jnp.arange(PIECE) < (runs.length - first)[:, None]) & (users.user != traffic.sdc_user[:, None])
-        appears_near = (traffic.overtime == 0)[:, None] & _appears_near(users, sdc)
-        return found | (real & (_brakes(users, intent, sdc) | appears_near))
-
-    return repeat(one_more, jnp.zeros((len(runs.length), PIECE), jnp.int32), pieces(runs.length)).max(axis=1)
-
-
-def _brakes(users: RoadUser, intent: Intent, sdc: _Sdc) -> Array:
-    speed = jnp.sqrt(users.vx**2 + users.vy**2)
-    safe_speed = obstruction(users, intent.way, seen_by(users, sdc.user)).safe_speed
-    return ~sdc.on_log & (speed > STANDING_M_S) & (safe_speed < speed)
-
-
-def _appears_near(users: RoadUser, sdc: _Sdc) -> Array:
-    """It errs on the side of yes."""
-    car = sdc.user
-    speeds = abs(users.vx) + abs(users.vy) + abs(car.vx) + abs(car.vy)
-    reach = (users.length + users.width + car.length + car.width) / 2 + ROOM_M + ROOM_S * speeds
-    return (users.appears > 0) & ((users.x - car.x) ** 2 + (users.y - car.y) ** 2 < reach**2)
-
-
-def _decided(world: Lookup, traffic: Traffic, sdc: _Sdc) -> tuple[Delays, Late]:
+def _decided(world: Lookup, traffic: Traffic, sdc: Sdc) -> tuple[Delays, Late]:
     assert traffic.delays is not None
     crowd = _with_sdc(Crowd.of(world, traffic), sdc.user)
     users, intent = crowd.fields()
