@@ -3,6 +3,7 @@
 import functools
 import json
 
+import jax
 import numpy as np
 import pytest
 import shapely
@@ -75,6 +76,7 @@ def test_drives_are_long_turn_change_lanes_and_keep_to_the_limit(grid, drives):
     assert off_centre.max() < 1.9
 
 
+@pytest.mark.slow
 def test_drives_take_right_turns_as_tight_as_sumos_and_never_cross_themselves():
     drives = generate(20, map=town(blocks=4, size=45, junction=7.2))
     assert sum((s.log[20:, 2] - s.log[:-20, 2]).min() < -1 for s in drives) >= 8
@@ -88,6 +90,17 @@ def test_a_drive_depends_on_the_seed_and_its_index_alone_however_much_of_the_map
         np.testing.assert_array_equal(first.scene.traffic, again.scene.traffic)
         np.testing.assert_array_equal(np.concat(first.on_route), np.concat(again.on_route))
         assert not np.array_equal(first.log, other.log)
+
+
+def test_a_route_is_the_same_however_much_of_the_map_is_searched(monkeypatch):
+    city = town(blocks=3, size=200)
+    points = [(430, 394.75), (500, 394.75), (601.75, 500), (500, 601.75)]
+    routes = []
+    for small_map_nodes in (10**9, 0):
+        monkeypatch.setattr(module, "_SMALL_MAP_NODES", small_map_nodes)
+        routes.append(city.route(points))
+    assert 440 < routes[0].length < 490  # 170 m east, 200 m north and 100 m west, less the corners
+    jax.tree.map(np.testing.assert_array_equal, *routes)
 
 
 def test_a_split_keeps_a_maps_drives_together(drives, generated):

@@ -28,19 +28,23 @@ def test_every_kind_and_turn_occurs_with_wrong_branches_to_take(many):
     assert all(s.off_route for s in many if s.name.startswith(("crossroads", "roundabout", "exit", "u-turn")))
 
 
+@pytest.mark.slow
 def test_every_logged_drive_reaches_the_goal(many):
     assert {(e.outcome, e.route_progress) for e in routegym.evaluate("log", many).episodes} == {(Outcome.GOAL, 1)}
 
 
+@pytest.mark.slow
 def test_follow_mostly_succeeds_and_never_leaves_the_route(many):
     rates = routegym.evaluate("follow", many).rates
     assert rates[Outcome.GOAL].value >= 0.8
     assert rates[Outcome.OFF_ROUTE].value == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("speed", [4, 6, 8, 10, 13, 17, 24])
 def test_ignoring_the_traffic_fails_at_any_steady_speed(many, speed):
-    assert routegym.evaluate(functools.partial(follow, speed=speed), many[:140]).success_rate <= 0.5
+    blind = functools.partial(follow, speed=speed)
+    assert routegym.evaluate(blind, many[:140], traffic="reactive").success_rate <= 0.5
 
 
 @pytest.mark.parametrize("count", [0, -1, 2.5, "3"])
