@@ -3,6 +3,7 @@
 import json
 from xml.etree import ElementTree
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -120,6 +121,38 @@ def test_in_a_crowd_on_a_ring_they_are_those_of_a_search_of_everything():
         np.testing.assert_allclose(radius, np.where(anticlockwise, 34, 26), atol=0.2)  # the road is on the left
         rims = [shapely.Point(-scenario.origin).buffer(r, quad_segs=64).boundary for r in (26, 34)]
         assert np.quantile(abs(40 * seen["lidar"] - cast(pose, [*rims, *others])), 0.85) < 0.5
+
+
+@pytest.mark.slow
+def test_in_a_jam_the_nearest_road_users_include_those_who_are_held_up():
+    wanted = {"5 in order": (5, True), "30 in order": (30, True), "12": (12, False), "150": (150, False)}
+
+    def observe(context):
+        found = {name: context.road_users(k, ordered) for name, (k, ordered) in wanted.items()}
+        return {name: jnp.where(users.valid, users.id, -1) for name, users in found.items()}
+
+    def street(cars_in_lane):
+        starts = [(-14 * row, 4 * lane) for row in range(cars_in_lane) for lane in range(8)]
+        tracks = [Track(f"{x}, {y}", [0, 12], [(x, y), (x + 120, y)]) for x, y in starts]
+        lanes = [Lane([(-200, 4 * lane), (200, 4 * lane)]) for lane in range(8)]
+        return build(Recording("street", lanes=lanes, tracks=tracks, tasks=[0]))
+
+    rng, count = np.random.default_rng(0), 203  # so that the cores' shares are uneven
+    envs = gym.make_vec("routegym/RouteDrive-v0", count, scenarios=[*street(3), *street(11)], observe=observe)
+    envs.reset(seed=0)
+    braking = np.column_stack([rng.uniform(-0.5, 0, count), np.zeros(count)])
+    for _ in range(60):
+        seen, *_ = envs.step(braking)
+    assert (envs.unwrapped.episodes.batch.delays().lag > 5).sum(axis=1).max() > 3
+    for env, state in enumerate(envs.call("simulator_state")):
+        others = state.others
+        outlines = [box(*other) for other in zip(others.xy, others.yaw, others.size, strict=True)]
+        gaps = dict(zip(others.id.tolist(), shapely.distance(outlines, shapely.Point(state.xy)), strict=True))
+        in_range = np.sort([gap for gap in gaps.values() if gap < 79.5])
+        for name, (k, ordered) in wanted.items():
+            found = [gaps[user] for user in seen[name][env].tolist() if user >= 0]
+            found = found if ordered else sorted(found)
+            np.testing.assert_allclose(found[: len(in_range)], in_range[:k], rtol=4e-3)
 
 
 @pytest.mark.parametrize(("x", "z"), [(10, 8), (38, 5), (38, -5)])
