@@ -26,6 +26,7 @@ _LEADER_M = (9.0, 13.0)  # from centre to centre, when standing
 _QUEUE_M = 8.5  # the same, in a queue
 _QUEUE_CARS = 3
 _LEADER_SHARE = 0.95
+_LEADER_SHARE_AT_LIGHTS = 0.6  # as a car that waits at red ahead would do the SDC's looking for it
 _LEADER_SLOWS_M = (45.0, 80.0)  # along the route
 _LEADER_STOP_SHARE = 0.8  # the others only slow down
 _LEADER_WAIT_S = (1.5, 4.0)
@@ -73,7 +74,7 @@ def traffic_on(rng: np.random.Generator, route: Way, streams: Sequence[Way], pac
 
     `pace` is the share of the limit at which the log cruises. Gives `None` if a light leaves no fair start.
     """
-    led = rng.random() < _LEADER_SHARE
+    led = rng.random() < (_LEADER_SHARE_AT_LIGHTS if route.stops else _LEADER_SHARE)
     leader = Place(rng.uniform(*_HEADWAY_S), rng.uniform(*_LEADER_M)) if led else Place()
     if (log := _log(rng, route, pace, leader)) is None:
         return None

@@ -157,3 +157,10 @@ def test_a_tasks_log_breaks_the_limit_rather_than_be_hit():
 def test_the_time_limit_allows_for_red_for_stopping_at_yellow_and_for_a_queue(arrival, lost):
     light = Light(0, (0, 0), [(10, "green"), (3, "yellow"), (17, "red")])
     assert stopping.waiting([stopping.Stop(50, light)], lambda arc: arrival) == pytest.approx(lost)  # 5 s to move off
+
+
+@pytest.mark.slow
+def test_a_driver_that_sees_traffic_but_no_lights_runs_some_of_them():
+    lit = [scenario for scenario in generate(280, seed=9) if len(scenario.stop_lines(0).xy)]
+    ran_one = [episode.red_lights > 0 for episode in routegym.evaluate("follow", lit).episodes]
+    assert np.mean(ran_one) > 0.15
