@@ -198,7 +198,7 @@ def has_new_overlap(scenario, drive, *_):
     for step in np.flatnonzero((drive.delays.user != NOBODY).any(axis=1)):
         others = drive.others(scenario, step)
         pairs |= overlapping(others, np.isin(others.id, drive.delays.user[step]) & in_view(drive, step, others))
-    for step in range(scenario.scene.steps - scenario.first_step if pairs else 0):
+    for step in range(max(scenario.scene.steps - scenario.first_step, len(drive.contact)) if pairs else 0):
         others = scenario.others(step)
         pairs -= overlapping(others, np.isin(others.id, list(pairs)))
     return bool(pairs)

@@ -20,6 +20,7 @@ from routegym import checks
 from routegym.arrays import Array
 from routegym.envs.engine import compiled, cpu
 from routegym.envs.engine.calls import to_device
+from routegym.envs.engine.filling import aligned
 from routegym.envs.engine.packing import Packing
 from routegym.envs.engine.pool import Pool
 from routegym.envs.parts import Entry
@@ -34,7 +35,6 @@ from routegym.wrappers.trace import Trace
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
 _CALL_BYTES = 2**20  # of observations from one call, so that they are copied out while still in a cache
-_ALIGNMENT = 64  # bytes
 _CACHED_PATHS = 512  # scenarios
 
 
@@ -178,7 +178,7 @@ class Batch:
         if self._size == self.count <= _MIN_SHARE:
             matrix, observation = self._call(rows.T)
             return np.array(matrix).T, each(np.array, observation)
-        matrix, observations = _aligned(rows.T.shape), _blank(np, self.pool.parts.observation, self.count)
+        matrix, observations = aligned(rows.T.shape, np.float32), _blank(np, self.pool.parts.observation, self.count)
 
         def work(envs: slice) -> None:
             count = envs.stop - envs.start
@@ -253,19 +253,11 @@ class Batch:
         return *(column[row] for row in rows), *column[at.terms]
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty float32 array that JAX can read in place. It would hand the copying of another to a further thread."""
-    size = 4 * math.prod(shape)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    first = -memory.ctypes.data % _ALIGNMENT
-    return memory[first : first + size].view(np.float32).reshape(shape)
-
-
 def _lengthened(matrix: np.ndarray, count: int) -> np.ndarray:
     """The same for `count` envs, of which the last ones may repeat."""
     if len(matrix) == count:
         return matrix
-    return matrix.take(np.arange(count), axis=0, out=_aligned((count, matrix.shape[1])), mode="clip")
+    return matrix.take(np.arange(count), axis=0, out=aligned((count, matrix.shape[1]), np.float32), mode="clip")
 
 
 _recent_paths: weakref.WeakKeyDictionary[Scenario, Any] = weakref.WeakKeyDictionary()

@@ -23,6 +23,8 @@ def clear_steps(scenario: Scenario) -> int:
     x, y = rows[:, X] - log[:, 0].take(timestep), rows[:, Y] - log[:, 1].take(timestep)
     near = 2 * np.maximum(abs(x), abs(y)) < rows[:, LENGTH] + rows[:, WIDTH] + sum(scenario.size)
     near = np.flatnonzero(near & (rows[:, USER] != scenario.sdc_user))
+    if not len(near):
+        return steps
     rows, timestep = rows[near], timestep[near]
     yaw = log[timestep, 2]
     x, y = to_frame(x[near], y[near], np.cos(yaw), np.sin(yaw))
