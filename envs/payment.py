@@ -10,7 +10,7 @@ from routegym.envs.car import Car
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.engine.ragged import select
 from routegym.envs.senses import Senses
-from routegym.envs.state import EnvState, Speeding
+from routegym.envs.state import EnvState, Offences
 from routegym.projection import MAX_DISTANCE_M
 from routegym.reward import RewardConfig, RewardTerms
 from routegym.reward.payment import Events, Progress, env_outcome
@@ -24,7 +24,7 @@ class Payment(NamedTuple):
     outcome: jax.Array
     progress: Progress
     location: Location  # where the observation follows the route, which does not depend on the reward's settings
-    speeding: Speeding | None
+    offences: Offences | None
 
     @property
     def route_progress(self) -> jax.Array:
@@ -65,5 +65,5 @@ def pay(config: RewardConfig | None, world: Lookup, state: EnvState, car: Car, s
         outcome=jnp.where(car.moved, outcome.astype(jnp.int32), state.outcome),
         progress=select(car.moved, progress, state.progress),
         location=location,
-        speeding=state.speeding,
+        offences=state.offences,
     )

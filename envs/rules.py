@@ -11,10 +11,11 @@ from routegym.envs.car import Car
 from routegym.envs.engine import rulebook
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.payment import Payment
-from routegym.envs.state import EnvState, Speeding
+from routegym.envs.state import EnvState, Offences
 from routegym.reward import Outcome, RewardConfig, RewardTerms
 from routegym.reward.tracking import Location
 from routegym.scenarios.scenario import CREEP_M, STEP_S, Signal
+from routegym.wrappers.observation import room
 
 UNPAID_EXCESS_M_S = 2.23  # 5 mph: progress this far over the limit earns nothing
 _LONGEST_CROSSING_S = 1.0  # a car that takes longer over `CREEP_M` could have stopped there
@@ -86,8 +87,8 @@ def enforce(config: RewardConfig | None, rules: Rules, payment: Payment) -> Paym
     """The payment under `rules=True`. No rule pays anything, so none can make standing still worth more."""
     if rules.world.layout.stop_lines:
         payment = _ended_at_a_red_light(config, rules, payment)
-    if config is not None and rules.world.layout.speed_limits:
-        payment = _less_for_speeding(rules, payment)
+    if config is not None:
+        payment = _less_for_offences(rules, payment)
     return payment
 
 
@@ -106,20 +107,22 @@ def _ended_at_a_red_light(config: RewardConfig | None, rules: Rules, payment: Pa
     return payment._replace(outcome=jnp.where(ends, Outcome.RED_LIGHT, outcome), terms=terms, progress=progress)
 
 
-def _less_for_speeding(rules: Rules, payment: Payment) -> Payment:
-    """Ground covered over the limit is paid less, once and for all, and so is the goal that it leads to."""
+def _less_for_offences(rules: Rules, payment: Payment) -> Payment:
+    """Ground covered over the limit or beside the lanes is paid less, for good, and so is the goal that it leads to."""
     state, car, terms = rules.state, rules.car, payment.terms
-    assert state.speeding is not None
+    assert state.offences is not None
     excess = jnp.where(car.moved, jnp.maximum(abs(car.speed) - rules.speed_limit, 0), 0)
-    steps_saved = _steps_saved(rules, state.speeding.steps_saved, excess)
+    steps_saved = _steps_saved(rules, state.offences.steps_saved, excess)
     # Without this, a little speeding would pay wherever a limit or a light leaves the goal out of a lawful car's reach.
     in_time = car.timestep + jnp.floor(steps_saved) <= rules.world.places.time_limit
-    withheld = jnp.where(in_time, jnp.minimum(excess / UNPAID_EXCESS_M_S, 1), 1)
+    # On a shoulder, a car would get past all the traffic without looking.
+    in_lanes = jnp.minimum(*room(rules.location)) >= 0
+    withheld = jnp.where(in_time & in_lanes, jnp.minimum(excess / UNPAID_EXCESS_M_S, 1), 1)
     gained = payment.route_progress - (state.progress.frontier - state.progress.skipped)
-    unpaid = state.speeding.unpaid + withheld * gained
+    unpaid = state.offences.unpaid + withheld * gained
     goal = terms.goal * jnp.maximum(1 - unpaid, 0) * in_time
     terms = terms._replace(progress=terms.progress * (1 - withheld), goal=goal)
-    return payment._replace(terms=terms, speeding=Speeding(unpaid=unpaid, steps_saved=steps_saved))
+    return payment._replace(terms=terms, offences=Offences(unpaid=unpaid, steps_saved=steps_saved))
 
 
 def _steps_saved(rules: Rules, before: jax.Array, excess: jax.Array) -> jax.Array:

@@ -28,7 +28,7 @@ from routegym.envs.rules import Rules, enforce
 from routegym.envs.senses import Senses, Sight, sense
 from routegym.envs.settings import Scenarios, SimulatorSettings, check_names, config_of, parts_of
 from routegym.envs.snapshot import snapshot
-from routegym.envs.state import EnvState, Speeding, TimeStep, Trail, terms_type
+from routegym.envs.state import EnvState, Offences, TimeStep, Trail, terms_type
 from routegym.envs.traffic import move_traffic
 from routegym.reward import Outcome, RewardConfig, endings
 from routegym.scenarios import ScenarioSet
@@ -136,7 +136,7 @@ class Simulator:
             touching=jnp.full((len(scenario), NEIGHBOURS), -1, jnp.int32) + zero[:, None],
             trail=None if self.layout.reacts else Trail.at(pose),
             progress=progress,
-            speeding=Speeding(jnp.zeros_like(pose.x), jnp.zeros_like(pose.x)) if self.parts.rules else None,
+            offences=Offences(jnp.zeros_like(pose.x), jnp.zeros_like(pose.x)) if self.parts.rules else None,
             delays=no_delays(len(scenario)) if self.layout.reacts else None,
         )
 
@@ -210,7 +210,7 @@ def _next_state(state: EnvState, car: Car, traffic: Traffic, senses: Senses, pay
         touching=senses.contacts.judged,
         trail=state.trail and state.trail.extended(car.pose, car.timestep),
         progress=payment.progress,
-        speeding=payment.speeding,
+        offences=payment.offences,
         delays=traffic.delays,
     )
 

@@ -31,8 +31,8 @@ class Trail(NamedTuple):
         return Trail(jnp.where(due, pose.x[:, None], self.x), jnp.where(due, pose.y[:, None], self.y))
 
 
-class Speeding(NamedTuple):
-    """What an episode has gained by driving over the limit."""
+class Offences(NamedTuple):
+    """What an episode has gained by driving over the limit, or beside the lanes."""
 
     unpaid: jax.Array  # (...): the share of the route whose pay was withheld
     steps_saved: jax.Array  # (...)
@@ -52,7 +52,7 @@ class EnvState(NamedTuple):
     touching: jax.Array  # (..., 8) int32: the road users whose contact with the SDC has been judged
     trail: Trail | None  # only under replay
     progress: Progress
-    speeding: Speeding | None  # `None` unless `rules=True`
+    offences: Offences | None  # `None` unless `rules=True`
     delays: Delays | None  # only if the traffic reacts
 
 

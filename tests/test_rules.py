@@ -122,6 +122,15 @@ def test_the_oncoming_lane_has_the_line_too_and_without_rules_the_offence_is_onl
     assert steps.outcome[-1] == Outcome.GOAL and "rules" not in steps.observation
 
 
+def test_ground_covered_beside_the_lanes_is_not_paid(drive):
+    # A metre a step for 180 m. The edge of the lane is at y = 1.75, and the road lets the car's centre get to 1.8.
+    step = np.arange(STEPS)
+    y = [0 * step + 1.7, 0 * step + 1.78, np.where((step >= 50) & (step < 95), 1.78, 1.7)]
+    steps = drive("limited", 10, y)
+    assert (steps.outcome[:, -1] == Outcome.GOAL).all()
+    np.testing.assert_allclose(steps.reward.sum(axis=1), [2, 0, 1.5], atol=0.02)
+
+
 def test_pay_falls_to_nothing_at_five_miles_an_hour_over_the_limit(drive):
     excess = np.array([-2, 0, 0.5, 1.115, 2.23, 20])
     steps, share = drive("limited", LIMIT + excess[:, None]), np.clip(1 - excess / 2.23, 0, 1)
