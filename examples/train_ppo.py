@@ -1,8 +1,9 @@
 """PPO on the pure JAX simulator. With its defaults it learns to drive in a few minutes on two cores.
 
     python examples/train_ppo.py                                   # writes runs/ppo/
+    python examples/train_ppo.py --maps data --rules               # drives on your maps, under limits and lights
     python examples/train_ppo.py --scenarios scenes.pack           # real scenarios in the mix
-    python examples/train_ppo.py --load runs/ppo/policy.safetensors
+    python examples/train_ppo.py --load runs/ppo/policy.safetensors --maps Town03.xodr --rules
 
 Needs the `train` extra. docs/training.md explains the options, and running on several devices and processes.
 """
@@ -12,10 +13,11 @@ import dataclasses
 import functools
 import itertools
 import json
+import multiprocessing
 import os
+import re
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,38 +34,53 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import routegym
-from routegym.envs import Pool, View
+from routegym.envs import EnvState, Pool, View, observations
 from routegym.envs.observations import ROUTE_AT
-from routegym.scenarios import Footprint, footprint, generate, load, unseen
+from routegym.reward import Outcome
+from routegym.scenarios import Footprint, ScenarioSet, Signal, footprint, generate, load, load_map, unseen
 
 STARTED = time.monotonic()
 TEST_SEED = 2**31  # generated test scenarios come from a seed that training never uses
-REWARDS = {"route": {}, "goal": {"progress_weight": 0, "failure_penalty": 0}}
+MAP_FILE = re.compile(r"\.(xml|xodrz?|osm|pb|parquet|tfrecord.*)(\.gz)?$", re.IGNORECASE)
+CHUNK = 70  # scenarios that are generated from one seed, in one process
+STEP_S = 0.1
+TOP_THROTTLE = 2.3 / 6  # m/s², of those that the car can give; the score counts over 2.4 as uncomfortable
+FAR_S = 4.0  # a collision that is farther off is no concern yet
+# The defaults that depend on whether there are --maps, whose drives are longer and more varied.
+WITHOUT_MAPS = {"generated": 8400, "steps": 36_000_000, "minutes": 4.5}
+WITH_MAPS = {"generated": 2100, "steps": 90_000_000, "minutes": 9.0}
 
 
 def option(default, text, **keywords):
     return dataclasses.field(default=default, metadata={"help": text, **keywords})
 
 
+def by_maps(name, text):
+    return option(None, f"{text}; by default {WITHOUT_MAPS[name]:,}, or {WITH_MAPS[name]:,} with --maps")
+
+
 @dataclasses.dataclass(frozen=True)
 class Args:
     seed: int = option(0, "for the network, the generated training set and the split")
+    maps: str = option("", "a map or a folder of them, to generate drives on too; some places are held out to test")
     scenarios: str = option("", "a file, folder or pack to train on too; some places are held out to test")
-    test_share: float = option(0.2, "of those scenarios to hold out; with --load, 1 tests on all")
+    rules: bool = option(False, "show the agent speed limits and lights, and enforce them")
+    test_share: float = option(0.2, "of those maps or scenarios to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
-    generated: int = option(8400, "generated training scenarios")
-    first: int = option(700, "of those are generated at once; the rest follow when training is a fifth done")
+    generated: int = by_maps("generated", "training scenarios on random layouts")
+    drives: int = option(6300, "training drives on the maps")
+    first: int = option(700, "of each kind are generated at once; the rest follow when training is a fifth done")
     test_size: int = option(700, "the most scenarios to test on")
-    reward: str = option("route", "the route reward, or its goal bonus alone", choices=tuple(REWARDS))
-    steps: int = option(16_000_000, "env steps to train for")
-    minutes: float = option(4.5, "on a slow machine, wind training down early to end by this time")
-    envs: int = option(512, "envs in all, shared between the devices")
-    horizon: int = option(64, "steps of each env between updates")
+    steps: int = by_maps("steps", "env steps to train for")
+    minutes: float = by_maps("minutes", "on a slow machine, wind training down early to end by this time")
+    repeat: int = option(3, "env steps for which each choice of action is held in training")
+    envs: int = option(256, "envs in all, shared between the devices")
+    horizon: int = option(32, "choices in each env between updates")
     epochs: int = option(2, "passes over each batch")
-    minibatch: int = option(4096, "samples to a gradient step")
-    learning_rate: float = option(4e-3, "annealed to 0")
-    discount: float = option(0.0, "of future reward; 0 means 0.995, or 0.99 with --scenarios, whose drives are short")
-    gae_lambda: float = option(0.97, "of the advantage estimate")
+    minibatch: int = option(2048, "samples to a gradient step")
+    learning_rate: float = option(3e-3, "annealed to 0")
+    discount: float = option(0.985, "of future reward, for each choice")
+    gae_lambda: float = option(0.92, "of the advantage estimate")
     clip: float = option(0.2, "of the probability ratio")
     value_weight: float = option(5.0, "weight of the critic's error")
     entropy: float = option(0.002, "weight of the entropy bonus")
@@ -71,32 +88,102 @@ class Args:
     coordinator: str = option("", "host:port of process 0, to train in several processes")
     processes: int = option(1, "how many processes train")
     process: int = option(0, "which of them this is")
-    load: str = option("", "only evaluate this saved policy, on generated scenarios or those of --scenarios")
+    load: str = option("", "only evaluate this saved policy, on generated scenarios, --maps or --scenarios")
     out: str = option("", "folder for the results; by default runs/ppo, then runs/ppo-2 and so on, or that of --load")
     json: bool = option(False, "print only the final evaluation, as JSON")
+
+
+def time_to_collision(view):
+    """The seconds (..., users) until the car touches each road user if both keep their velocity, up to `FAR_S`."""
+    x, y, vx, vy, cos, sin, length, width = jnp.moveaxis(view.users, -1, 0)
+    own_length, own_width = view.length[..., None], view.width[..., None]
+    begins, ends = 0.0, FAR_S
+    # Two boxes touch while their shadows overlap on all four of their axes.
+    for axis_x, axis_y in ((1, 0), (0, 1), (cos, sin), (-sin, cos)):
+        shadows = own_length * abs(axis_x) + own_width * abs(axis_y)
+        shadows += length * abs(axis_x * cos + axis_y * sin) + width * abs(axis_y * cos - axis_x * sin)
+        rate = vx * axis_x + vy * axis_y
+        rate = jnp.where(abs(rate) < 1e-3, 1e-3, rate)
+        level_in = -(x * axis_x + y * axis_y) / rate
+        begins = jnp.maximum(begins, level_in - shadows / abs(2 * rate))
+        ends = jnp.minimum(ends, level_in + shadows / abs(2 * rate))
+    return jnp.where((begins < ends) & (length > 0), begins, FAR_S)
+
+
+def danger(context):
+    """A reward term that charges for near misses, which are far more common than collisions, and so teach sooner."""
+    view = View.of(observations.default(context))
+    x, *_ = jnp.moveaxis(view.users, -1, 0)
+    soonest = jnp.where(x > -view.length[:, None] / 2, time_to_collision(view), FAR_S).min(axis=-1)
+    return -0.06 * jnp.clip((1.5 - soonest) / 0.5, 0, 1) * (view.speed > 0)
+
+
+def discomfort(context):
+    """A reward term that charges for braking and turning, from a little inside the driving score's bounds."""
+    pose, before = context.pose, context.previous_pose
+    braking = (before.speed - pose.speed) / STEP_S
+    yaw_rate = abs(pose.yaw - before.yaw) / STEP_S
+    excess = jax.nn.relu(braking - 2.5) + jax.nn.relu(yaw_rate * pose.speed - 4) + 5 * jax.nn.relu(yaw_rate - 0.8)
+    return -0.012 * excess - 1e-4 * braking**2
+
+
+# Pay for progress comes at once, and so is easier to learn from than the goal's.
+REWARD = {"progress_weight": 3, "goal_bonus": 0.5, "failure_penalty": 2.5}
+TERMS = {"danger": danger, "discomfort": discomfort}
+
+
+def car_features(view):
+    """The car and its route."""
+    speed = view.speed[..., None]
+    ahead, left = jnp.moveaxis(view.route / (ROUTE_AT[:, None] + 5), -1, 0)
+    dx, dy = jnp.moveaxis(jnp.diff(view.route, axis=-2), -1, 0)
+    turn = dx[..., :-1] * dy[..., 1:] - dy[..., :-1] * dx[..., 1:]
+    curvature = 2 * turn / (np.diff(ROUTE_AT)[:-1] * np.diff(ROUTE_AT)[1:] * (ROUTE_AT[2:] - ROUTE_AT[:-2]))
+    cornering = jnp.tanh(abs(curvature) * speed**2 / 8)  # what each bend would take at this speed
+    car = jnp.stack([view.speed / 10, view.yaw_rate, view.length / 8, view.width / 2, view.distance_left / 100], -1)
+    return [car, 2 * ahead - 1, 2 * left, jnp.tanh(8 * left), cornering, view.room / 5]
+
+
+def rule_features(view):
+    """The speed limit and the next light. All are 0 where they are unknown, as they are without --rules."""
+    spare = view.speed_limit - view.speed
+    limit = [1 - jnp.tanh(spare / 2), 1 - jnp.tanh(spare / 8)]
+    distance = jnp.minimum(view.stop_line_distance, 100)
+    braking = view.speed**2 / (2 * jnp.maximum(distance + 1, 0.1))  # that would stop the car at the line
+    line = [1 - distance / 100, 1 - jnp.tanh(distance / 6), jnp.tanh(braking / 4)]
+    lights = [(view.light == colour) * part for colour in (Signal.GREEN, Signal.YELLOW, Signal.RED) for part in line]
+    return [jnp.stack(limit + lights, axis=-1)]
+
+
+def user_features(view):
+    """Each road user, as (..., users, features), and 0 for nobody."""
+    x, y, vx, vy, cos, sin, length, _ = jnp.moveaxis(view.users, -1, 0)
+    speed = view.speed[..., None]
+    touch = (length + view.length[..., None]) / 2
+    nearest_in = jnp.clip(-(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, 5)  # seconds, at these velocities
+    miss = jnp.hypot(x + vx * nearest_in, y + vy * nearest_in)
+    users = [x / 30, jnp.tanh((x - jnp.clip(x, -touch, touch)) / 8), y / 20, jnp.tanh(y / 3), vx / 8, vy / 5]
+    users += [cos, sin, jnp.exp(-miss / 4), (vx + speed) / 10, 2 * (1 - time_to_collision(view) / FAR_S) ** 2]
+    # Will it be on our route, and how far from where we will be? Without this the agent waits for every car.
+    start_x, start_y = jnp.moveaxis(view.route[..., None, :-1, :], -1, 0)
+    step_x, step_y = jnp.moveaxis(jnp.diff(view.route, axis=-2)[..., None, :, :], -1, 0)
+    for seconds in (0.0, 1.0, 2.0, 3.5):
+        to_x = (x + (vx + speed) * seconds)[..., None] - start_x
+        to_y = (y + vy * seconds)[..., None] - start_y
+        share = jnp.clip((to_x * step_x + to_y * step_y) / (step_x**2 + step_y**2 + 1e-9), 0, 1)  # of each segment
+        squared = (to_x - share * step_x) ** 2 + (to_y - share * step_y) ** 2
+        nearness = 1 / (1 + (squared / 6) ** 2)
+        arc = ROUTE_AT[:-1] + share * np.diff(ROUTE_AT)
+        gap = (nearness * arc).sum(axis=-1) / (nearness.sum(axis=-1) + 1e-9) - speed * seconds
+        near = nearness.max(axis=-1)
+        users += [near, near * jnp.tanh(gap / 15), near / (1 + (gap / 7) ** 2)]
+    return jnp.stack(users, axis=-1) * (length > 0)[..., None]
 
 
 def features(observation):
     """The observation, recast so that the differences that matter, such as one lane, are about 1."""
     view = View.of(observation)
-    x, y, vx, vy, cos, sin, length, _ = jnp.moveaxis(view.users, -1, 0)
-    speed, touch = view.speed[..., None], (length + view.length[..., None]) / 2
-    nearest_in = jnp.clip(-(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, 5)  # seconds, at these velocities
-    miss = jnp.hypot(x + vx * nearest_in, y + vy * nearest_in)
-    users = [x / 30, jnp.tanh((x - jnp.clip(x, -touch, touch)) / 8), y / 20, jnp.tanh(y / 3), vx / 8, vy / 5]
-    users += [cos, sin, jnp.exp(-miss / 4), (vx + speed) / 10]
-    # Will it be on our route, and how far from where we will be? Without this the agent waits for every car.
-    start, step = view.route[..., None, :-1, :], jnp.diff(view.route, axis=-2)[..., None, :, :]
-    for seconds in (0.0, 1.0, 2.0, 3.5):
-        to = jnp.stack([x + (vx + speed) * seconds, y + vy * seconds], axis=-1)[..., None, :] - start
-        (to_x, to_y), (step_x, step_y) = jnp.moveaxis(to, -1, 0), jnp.moveaxis(step, -1, 0)
-        share = jnp.clip((to_x * step_x + to_y * step_y) / (step_x**2 + step_y**2 + 1e-9), 0, 1)  # of each segment
-        squared = (to_x - share * step_x) ** 2 + (to_y - share * step_y) ** 2
-        near, arc = 1 / (1 + (squared / 6) ** 2), ROUTE_AT[:-1] + share * np.diff(ROUTE_AT)
-        gap, near = (near * arc).sum(axis=-1) / (near.sum(axis=-1) + 1e-9) - speed * seconds, near.max(axis=-1)
-        users += [near, near * jnp.tanh(gap / 15), near / (1 + (gap / 7) ** 2)]
-    own = [2 * observation[..., :23], jnp.tanh(5 * observation[..., 12:20])]  # how far left the route is, finely
-    return jnp.concat(own, axis=-1), jnp.stack(users, axis=-1) * (length > 0)[..., None]
+    return jnp.concat(car_features(view) + rule_features(view), axis=-1), user_features(view)
 
 
 class Agent(eqx.Module):
@@ -109,55 +196,92 @@ class Agent(eqx.Module):
 
     def __init__(self, key):
         keys = jax.random.split(key, 3)
-        self.encoder = eqx.nn.Linear(22, 32, use_bias=False, key=keys[0])  # so that an empty place adds nothing
-        actor = eqx.nn.MLP(31 + 32, 2, 64, 2, key=keys[1])
+        own, users = jax.eval_shape(features, jnp.zeros(observations.OBSERVATION_SIZE))
+        self.encoder = eqx.nn.Linear(users.shape[-1], 48, use_bias=False, key=keys[0])  # so that nobody adds nothing
+        actor = eqx.nn.MLP(own.size + 48, 2, 64, 2, key=keys[1])
         self.actor = eqx.tree_at(lambda mlp: mlp.layers[-1].weight, actor, replace_fn=lambda w: w / 20)
-        self.critic = eqx.nn.MLP(31 + 32, "scalar", 64, 2, key=keys[2])
+        self.critic = eqx.nn.MLP(own.size + 48, "scalar", 64, 2, key=keys[2])
         self.log_std = jnp.full(2, -0.7, jnp.float32)
 
     def __call__(self, own, users):
-        """The mean action and the value of one observation's features."""
-        seen = jnp.concat([own, jax.nn.relu(jax.vmap(self.encoder)(users)).sum(axis=0)])
+        """The mean choice and the value of one observation's features."""
+        encoded = jax.nn.relu(jax.vmap(self.encoder)(users))
+        seen = jnp.concat([own, encoded.sum(axis=0)])
         return self.actor(seen), self.critic(seen)
 
-    def log_prob(self, mean, action):
-        return jax.scipy.stats.norm.logpdf(action, mean, jnp.exp(self.log_std)).sum(axis=-1)
+    def log_prob(self, mean, choice):
+        return jax.scipy.stats.norm.logpdf(choice, mean, jnp.exp(self.log_std)).sum(axis=-1)
+
+
+def action_of(choice):
+    """The env's action for the network's choice. It never speeds up harder than is comfortable."""
+    return jnp.minimum(choice / 2, jnp.array([TOP_THROTTLE, 1]))
 
 
 @eqx.filter_jit
 def act(agent, observation):
-    return jax.vmap(agent)(*features(observation))[0]
+    return action_of(jax.vmap(agent)(*features(observation))[0])
 
 
 class Batch(NamedTuple):
     own: jax.Array
     users: jax.Array
-    action: jax.Array
+    choice: jax.Array
     log_prob: jax.Array
     advantage: jax.Array
     target: jax.Array
-    weight: jax.Array  # 0 for the step that only starts a new episode
+    weight: jax.Array  # 0 for a choice that only starts a new episode
+
+
+class Held(NamedTuple):
+    """What has come of holding an action so far."""
+
+    state: EnvState
+    observation: jax.Array
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+
+
+def hold(args, simulator, state, observation, action, next_scenario):
+    """Keep to one action for `repeat` steps. A step costs far less than learning from a choice does."""
+
+    def step(held, _):
+        # An episode that begins on the way coasts, as the action was not meant for it.
+        over = (state.outcome != Outcome.RUNNING) | held.terminated | held.truncated
+        new_state, result = simulator.autoreset_step(held.state, action * ~over[:, None], next_scenario)
+        reward = held.reward + result.reward * ~over
+        terminated = held.terminated | result.terminated
+        truncated = held.truncated | result.truncated
+        return Held(new_state, result.observation, reward, terminated, truncated), None
+
+    no = jnp.zeros(len(action), bool)
+    return jax.lax.scan(step, Held(state, observation, jnp.zeros(len(action)), no, no), length=args.repeat)[0]
 
 
 def collect(args, agent, simulator, state, observation, key):
-    """Drive one device's envs for `horizon` steps, and estimate each step's advantage."""
+    """Make `horizon` choices in each of one device's envs, and estimate each one's advantage."""
     noise_key, scenario_key = jax.random.split(key)
     shape = (args.horizon, len(observation))
 
-    def step(carry, random):
-        (state, observation), (noise, next_scenario) = carry, random
-        seen = features(observation)
-        mean, value = jax.vmap(agent)(*seen)
-        action = mean + jnp.exp(agent.log_std) * noise
-        new_state, result = simulator.autoreset_step(state, action, next_scenario)
-        sample = (*seen, action, agent.log_prob(mean, action))
-        return (new_state, result.observation), (sample, value, state.outcome == 0, result[1:4])
+    def choose(carry, random):
+        state, observation = carry
+        noise, next_scenario = random
+        own, users = features(observation)
+        mean, value = jax.vmap(agent)(own, users)
+        choice = mean + jnp.exp(agent.log_std) * noise
+        held = hold(args, simulator, state, observation, action_of(choice), next_scenario)
+        weight = (state.outcome == Outcome.RUNNING).astype(jnp.float32)
+        sample = Batch(own, users, choice, agent.log_prob(mean, choice), advantage=None, target=None, weight=weight)
+        return (held.state, held.observation), (sample, value, held.reward, held.terminated, held.truncated)
 
     random = jax.random.normal(noise_key, (*shape, 2)), simulator.sample(scenario_key, shape)
-    (state, observation), (sample, value, running, outcome) = jax.lax.scan(step, (state, observation), random)
-    reward, terminated, truncated = outcome
-    # The observation after a truncation is still the old episode's, so its value bootstraps the return.
-    next_value = jnp.concat([value[1:], jax.vmap(agent)(*features(observation))[1][None]])
+    (state, observation), history = jax.lax.scan(choose, (state, observation), random)
+    batch, value, reward, terminated, truncated = history
+    _, last_value = jax.vmap(agent)(*features(observation))
+    next_value = jnp.concat([value[1:], last_value[None]])
+    # A time limit is no failure, so the return goes on. The next value may be a new episode's, so this one stands in.
+    next_value = jnp.where(truncated, value, next_value)
     error = reward + args.discount * next_value * ~terminated - value
 
     def accumulate(later, now):
@@ -165,7 +289,7 @@ def collect(args, agent, simulator, state, observation, key):
         return (advantage := error + args.discount * args.gae_lambda * goes_on * later), advantage
 
     _, advantage = jax.lax.scan(accumulate, 0 * error[0], (error, ~terminated & ~truncated), reverse=True)
-    batch = Batch(*sample, advantage, advantage + value, running.astype(jnp.float32))
+    batch = batch._replace(advantage=advantage, target=advantage + value)
     return state, observation, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), batch)
 
 
@@ -174,7 +298,7 @@ def loss(agent, args, batch):
         return (values * batch.weight).sum() / (batch.weight.sum() + 1e-8)
 
     action_mean, value = jax.vmap(agent)(batch.own, batch.users)
-    ratio = jnp.exp(agent.log_prob(action_mean, batch.action) - batch.log_prob)
+    ratio = jnp.exp(agent.log_prob(action_mean, batch.choice) - batch.log_prob)
     advantage = batch.advantage - mean(batch.advantage)
     advantage /= jnp.sqrt(mean(advantage**2)) + 1e-6
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - args.clip, 1 + args.clip) * advantage)
@@ -182,6 +306,17 @@ def loss(agent, args, batch):
 
 
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-6))
+
+
+def evened(update):
+    """A hidden layer's update with all its singular values brought near one size, as in the Muon optimizer."""
+    if update.ndim < 2 or len(update) <= 2:
+        return update
+    matrix = update / (jnp.linalg.norm(update) + 1e-12)
+    for _ in range(5):  # Newton-Schulz iterations
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return 0.4 * max(update.shape) ** 0.5 * matrix  # so that its entries are about as large as Adam's
 
 
 def improve(args, agent, optimizer_state, batch, done, key):
@@ -197,7 +332,7 @@ def improve(args, agent, optimizer_state, batch, done, key):
         flat, unflatten = ravel_pytree(gradient)  # one exchange between devices, not one for each layer
         update, optimizer_state = OPTIMIZER.update(unflatten(jax.lax.pmean(flat, "envs")), optimizer_state)
         rate = args.learning_rate * jnp.maximum(1 - done, 0)
-        return (jax.tree.map(lambda w, u: w - rate * u, weights, update), optimizer_state), None
+        return (jax.tree.map(lambda w, u: w - rate * evened(u), weights, update), optimizer_state), None
 
     minibatches = order.reshape(-1, args.minibatch // devices)
     return *jax.lax.scan(descend, (weights, optimizer_state), minibatches)[0], done
@@ -216,9 +351,15 @@ def remeshed(tree, mesh, spec):
 
 def start(args, scenarios, local, key):
     """A pool of this process's share of the scenarios, and its envs' first states and observations."""
-    pool = Pool(scenarios.shard(args.process, args.processes), seed=args.seed, **REWARDS[args.reward])
+    share = scenarios.shard(args.process, args.processes)
+    pool = Pool(share, seed=args.seed, rules=args.rules, terms=TERMS, **REWARD)
     first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
     return pool, *jax.device_put(first, NamedSharding(local, P("envs")))
+
+
+def tested(args, agent, scenarios):
+    """The agent's mean action, chosen anew at every step, under the simulator's own reward."""
+    return routegym.evaluate(functools.partial(act, agent), scenarios, batch_size=256, record=4, rules=args.rules)
 
 
 def train(args, agent, stages, test):
@@ -246,7 +387,7 @@ def train(args, agent, stages, test):
     key = jax.random.fold_in(jax.random.key(args.seed + 1), args.process)
     initial = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
     weights, optimizer_state = remeshed(initial, whole, shared)
-    began, done, steps, number, curve, test_at = None, 0.0, 0, 0, [], 8 * args.envs * args.horizon
+    began, done, steps, number, curve, test_at = None, 0.0, 0, 0, [], 1 / 16
     quiet, averaged = args.json or args.process > 0, jax.device_get(weights)
     with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
@@ -259,7 +400,7 @@ def train(args, agent, stages, test):
                 refresh_at = steps + 2000 * pool.size * args.processes
             own_weights, own_key = remeshed(weights, local, shared), jax.random.fold_in(key, number)
             state, observation, batch = rollout(own_weights, simulator, state, observation, own_key)
-            number, steps, now = number + 1, steps + args.envs * args.horizon, time.monotonic()
+            number, steps, now = number + 1, steps + args.envs * args.horizon * args.repeat, time.monotonic()
             began = began if number > 2 else now  # after compiling
             late = (now - began) / max(STARTED + 60 * args.minutes - began, 1e-3)
             share = np.full(local.size, max(steps / args.steps, (late - 0.1) / 0.9), np.float32)
@@ -269,11 +410,11 @@ def train(args, agent, stages, test):
             # An average over about the last eighth of training drives more steadily than the newest weights.
             averaged = optax.incremental_update(jax.device_get(weights), averaged, min(8 / number, 1))
             bar.update(min(100 * done, 100) - bar.n)
-            if steps >= test_at or done >= 1:
+            if done >= test_at:
                 agent = eqx.combine(averaged, shapes)
-                test_at = min(1.25 * steps, steps + 5e6)
+                test_at = min(2 * test_at, 1)
                 if args.process == 0:
-                    success = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024).success_rate
+                    success = tested(args, agent, test).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
                     bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
     return agent, curve, footprint(trained_on)
@@ -288,12 +429,10 @@ def loaded(agent, path):
     """The saved agent, and the footprint of what it was trained on."""
     try:
         saved = safetensors.numpy.load_file(path)
-        trained_on = Footprint(
-            recordings=saved.pop("trained_on"),
-            towns=saved.pop("trained_in_towns", np.arange(0)),
-            landmarks=saved.pop("trained_at_landmarks", np.arange(0)),
-        )
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
+        trained_on = Footprint(**{name: saved.pop("trained_on." + name) for name in Footprint._fields})
+    except KeyError:
+        raise ValueError(f"{path}: not a policy that this version of the example saved") from None
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise ValueError(f"{path}: not a saved policy: {error}") from None
     if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in named_weights(agent).items()}:
         raise ValueError(f"{path}: holds the weights of a different network")
@@ -301,11 +440,7 @@ def loaded(agent, path):
 
 
 def save(agent, curve, trained_on, out):
-    places = {
-        "trained_on": trained_on.recordings,
-        "trained_in_towns": trained_on.towns,
-        "trained_at_landmarks": trained_on.landmarks,
-    }
+    places = {"trained_on." + name: hashes for name, hashes in trained_on._asdict().items()}
     (out / "policy.safetensors").write_bytes(safetensors.numpy.save(named_weights(agent) | places))
     (out / "curve.json").write_text(json.dumps(curve))
     axes = Figure(layout="constrained").subplots()
@@ -314,51 +449,140 @@ def save(agent, curve, trained_on, out):
     axes.figure.savefig(out / "curve.png")
 
 
-def split_scenarios(args, trained_on):
-    """The real scenarios to train on, if any, and those held out."""
-    if not args.scenarios:
-        return None, generate(args.test_size, TEST_SEED)
-    real = load(args.scenarios, args.ego)
-    for reason, count in Counter(reason for _, reason in real.skipped).most_common(5):
-        print(f"{args.scenarios}: skipped {count}: {reason!r}", file=sys.stderr)
+def warn(text):
+    print(f"train_ppo.py: {text}", file=sys.stderr)
+
+
+def report_skipped(path, skipped):
+    """One line for each of the commonest reasons."""
+    sources = {}
+    for source, reason in skipped:
+        sources.setdefault(reason, []).append(source)
+    for reason in sorted(sources, key=lambda reason: -len(sources[reason]))[:5]:
+        warn(f"{path}: skipped {len(sources[reason])}, such as {sources[reason][0]!r}: {reason!r}")
+
+
+def read_maps(path):
+    """The maps of a file or a folder that have room for a drive, and a few drives on each, which say where it is."""
+    root = Path(path).expanduser()
+    files = sorted(file for file in root.rglob("*") if MAP_FILE.search(file.name)) if root.is_dir() else [root]
+    maps, samples, skipped = [], ScenarioSet(), []
+    for file in files:
+        try:
+            town = load_map(file)
+            samples += generate(4, map=town)
+            maps.append(town)
+        except (ValueError, OSError) as error:
+            _, _, reason = str(error).partition(": ")  # it begins with the name of the file or of its map
+            if file == root:
+                raise ValueError(f"{path}: {reason}") from None
+            skipped.append((file.name, reason))
+    report_skipped(path, skipped)
+    if not maps:
+        raise ValueError(f"{path}: the folder holds no map on which a drive can be generated")
+    return maps, samples
+
+
+def maps_of(scenarios, maps):
+    recordings = {scenario.scene.recording for scenario in scenarios}
+    return [town for town in maps if town.scene.recording in recordings]
+
+
+def chunks(count, seed, town=None):
+    """Jobs for `generate_all`. Each has a seed that no other --seed leads to."""
+    return [(min(CHUNK, count - at), seed + (at << 32), town) for at in range(0, count, CHUNK)]
+
+
+def generate_chunk(count, seed, town):
+    try:
+        return list(generate(count, seed, map=town))
+    except ValueError as error:  # a map with barely room for a drive can fail on one seed and not on another
+        warn(f"skipped {count} drives: {error}")
+        return []
+
+
+def generate_all(jobs):
+    """The scenarios of all jobs, from all cores if there are enough to pay for starting processes."""
+    if sum(count for count, _, _ in jobs) < 2000:
+        made = itertools.starmap(generate_chunk, jobs)
+    else:
+        with multiprocessing.get_context("spawn").Pool(min(os.cpu_count() or 1, 8)) as workers:
+            made = workers.starmap(generate_chunk, jobs, chunksize=1)
+    return ScenarioSet(itertools.chain.from_iterable(made))
+
+
+def test_drives(count, maps):
+    """At least `count` drives, as many on each map."""
+    each = -(-count // len(maps))
+    return generate_all([job for town in maps for job in chunks(each, TEST_SEED, town)])
+
+
+def hold_out(args, scenarios, trained_on):
+    """The scenarios to train on, and those of other places to test on."""
     if not args.load:
-        return real.split(args.test_share, args.seed)
-    held_out = real if args.test_share == 1 else unseen(real, trained_on)
-    if not held_out:
-        raise ValueError(f"{args.scenarios}: the policy was trained on all its places; --test-share 1 tests on them")
-    return None, held_out
+        return scenarios.split(args.test_share, args.seed)
+    held_out = scenarios if args.test_share == 1 else unseen(scenarios, trained_on)
+    if scenarios and not held_out:
+        path = args.maps or args.scenarios
+        raise ValueError(f"{path}: the policy was trained on all its places; --test-share 1 tests on them")
+    return ScenarioSet(), held_out
 
 
-def training_sets(args, real, held_out):
+def sources(args, trained_on):
+    """The real scenarios and the maps to train on, and the scenarios that are held out."""
+    if args.scenarios:
+        real = load(args.scenarios, args.ego)
+        report_skipped(args.scenarios, real.skipped)
+        real, held_out = hold_out(args, real, trained_on)
+        return real, [], held_out
+    if not args.maps:
+        return ScenarioSet(), [], generate(args.test_size, TEST_SEED)
+    maps, samples = read_maps(args.maps)
+    if len(maps) == 1 and not args.load:
+        warn(f"{args.maps}: one map leaves no place to hold out, so the test is on other drives on that map")
+        training = testing = maps
+    else:
+        training, testing = (maps_of(part, maps) for part in hold_out(args, samples, trained_on))
+    return ScenarioSet(), training, test_drives(args.test_size, testing)
+
+
+def training_sets(args, real, maps, held_out):
     """A set to start on at once, then the whole one: it takes a while to generate, but the first is soon overfitted."""
+    sizes = np.sqrt([len(town.lanes) for town in maps])  # a town has more to teach than one junction
 
-    def mixed(generated):
-        if not real:
-            return generated
+    def generated(layouts, drives, seed):
+        jobs = chunks(layouts, seed)
+        for town, size in zip(maps, sizes, strict=True):
+            jobs += chunks(int(np.ceil(drives * size / sizes.sum())), seed, town)
+        return generate_all(jobs)
+
+    def mixed(made):
+        if not real or not made:
+            return made or real
         # A pack may hold these same generated scenarios.
-        generated = generated[~np.isin(generated.summary().recording, held_out.summary().recording)]
+        made = made[~np.isin(made.summary().recording, held_out.summary().recording)]
         # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
-        return real[np.arange(len(real)).repeat(max(3 * len(generated) // len(real), 1))] + generated
+        return real[np.arange(len(real)).repeat(max(3 * len(made) // len(real), 1))] + made
 
-    if not args.generated:
-        yield real
-        return
-    generated = generate(min(args.generated, args.first), args.seed)
-    yield mixed(generated)
-    if args.generated > args.first:
-        generated += generate(args.generated - args.first, TEST_SEED + 1 + args.seed)
-        yield mixed(generated)
+    layouts, drives = min(args.generated, args.first), min(args.drives, args.first)
+    first = generated(layouts, drives, args.seed)
+    yield mixed(first)
+    if rest := generated(args.generated - layouts, args.drives - drives, TEST_SEED + 1 + args.seed):
+        yield mixed(first + rest)
 
 
 def check(args):
-    counts = "first", "test_size", "steps", "envs", "horizon", "epochs", "minibatch", "cpu_devices", "processes"
+    sizes = "drives", "first", "test_size", "steps", "repeat", "envs", "horizon", "epochs", "minibatch"
+    counts = *sizes, "cpu_devices", "processes"
     limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(("discount", "gae_lambda", "test_share"), (0, 1))
-    limits |= {"seed": (0, TEST_SEED - 1), "generated": (0, np.inf)}
+    limits |= {"seed": (0, TEST_SEED - 2), "generated": (0, np.inf)}
     for name, (low, high) in (limits | {"process": (0, args.processes - 1)}).items():
         if not low <= getattr(args, name) <= high:
             raise ValueError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {getattr(args, name)}")
-    if not args.generated and not args.scenarios:
-        raise ValueError("--generated 0 needs --scenarios")
+    if args.maps and args.scenarios:
+        raise ValueError("give --maps or --scenarios, not both: each holds out its own places")
+    if not args.generated and not args.scenarios and not args.maps:
+        raise ValueError("--generated 0 needs --maps or --scenarios")
     if args.envs * args.horizon % args.minibatch:
         raise ValueError(f"--minibatch ({args.minibatch}) must divide --envs x --horizon ({args.envs * args.horizon})")
     if args.processes > 1 and not args.coordinator:
@@ -376,10 +600,11 @@ def folder(args):
 
 
 def main(args):
+    defaults = WITH_MAPS if args.maps else WITHOUT_MAPS
+    args = dataclasses.replace(args, **{name: value for name, value in defaults.items() if getattr(args, name) is None})
     check(args)
     if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", args.cpu_devices)
-    args = dataclasses.replace(args, discount=args.discount or (0.99 if args.scenarios else 0.995))
     if args.processes > 1:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the CPU's collectives print a greeting from C++, which must not reach our output
@@ -393,31 +618,34 @@ def main(args):
     if args.load:
         agent, trained_on = loaded(agent, args.load)
     (out := folder(args)).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
-    real, held_out = split_scenarios(args, trained_on)
+    real, maps, held_out = sources(args, trained_on)
+    if not held_out:
+        raise ValueError(f"{args.maps or args.scenarios}: gives no scenario to test on")
     test = held_out[np.sort(np.random.default_rng(0).permutation(len(held_out))[: args.test_size])]
     if not args.load:
-        agent, curve, trained_on = train(args, agent, training_sets(args, real, held_out), test)
+        agent, curve, trained_on = train(args, agent, training_sets(args, real, maps, held_out), test)
         if args.process > 0:
             return
         (out := folder(args)).mkdir(exist_ok=True)  # another run may have taken the first meanwhile
         save(agent, curve, trained_on, out)
 
-    result = routegym.evaluate(functools.partial(act, agent), test, batch_size=1024, record=4)
+    result = tested(args, agent, test)
     result.save_picture(picture := out / ("loaded.gif" if args.load else "agent.gif"))
     rates = {outcome.name.lower(): rate._asdict() for outcome, rate in result.rates.items()}
-    report = {"success_rate": result.success_rate, "episodes": len(result.episodes), "rates": rates}
+    report = {"success_rate": result.success_rate, "driving_score": result.driving_score}
+    report |= {"episodes": len(result.episodes), "rates": rates}
     report |= {"steps": curve[-1]["steps"] if curve else 0, "seconds": time.monotonic() - STARTED}
-    text = f"{args.scenarios or 'generated scenarios'}, {result}\nwrote {picture if args.load else out}"
+    text = f"{args.maps or args.scenarios or 'generated scenarios'}, {result}\nwrote {picture if args.load else out}"
     print(json.dumps(report) if args.json else text)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__.splitlines()[0], formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for field in dataclasses.fields(Args):
         kind = {"action": "store_true"} if field.type is bool else {"type": field.type}
-        parser.add_argument("--" + field.name.replace("_", "-"), default=field.default, **kind, **field.metadata)
+        text = field.metadata["help"] + (f"; by default {field.default}" if field.default else "")
+        keywords = {**kind, **field.metadata, "help": text}
+        parser.add_argument("--" + field.name.replace("_", "-"), default=field.default, **keywords)
     try:
         main(Args(**vars(parser.parse_args())))
     except (ValueError, OSError) as error:
