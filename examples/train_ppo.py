@@ -47,8 +47,8 @@ STEP_S = 0.1
 TOP_THROTTLE = 2.3 / 6  # m/s², of those that the car can give; the score counts over 2.4 as uncomfortable
 FAR_S = 4.0  # a collision that is farther off is no concern yet
 # The defaults that depend on whether there are --maps, whose drives are longer and more varied.
-WITHOUT_MAPS = {"generated": 8400, "steps": 36_000_000, "minutes": 4.5}
-WITH_MAPS = {"generated": 2100, "steps": 90_000_000, "minutes": 9.0}
+WITHOUT_MAPS = {"generated": 4200, "steps": 24_000_000, "minutes": 4.5}
+WITH_MAPS = {"generated": 1400, "steps": 36_000_000, "minutes": 9.0}
 
 
 def option(default, text, **keywords):
@@ -68,8 +68,7 @@ class Args:
     test_share: float = option(0.2, "of those maps or scenarios to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
     generated: int = by_maps("generated", "training scenarios on random layouts")
-    drives: int = option(6300, "training drives on the maps")
-    first: int = option(700, "of each kind are generated at once; the rest follow when training is a fifth done")
+    drives: int = option(3500, "training drives on the maps")
     test_size: int = option(700, "the most scenarios to test on")
     steps: int = by_maps("steps", "env steps to train for")
     minutes: float = by_maps("minutes", "on a slow machine, wind training down early to end by this time")
@@ -362,8 +361,8 @@ def tested(args, agent, scenarios):
     return routegym.evaluate(functools.partial(act, agent), scenarios, batch_size=256, record=4, rules=args.rules)
 
 
-def train(args, agent, stages, test):
-    """Returns the agent, its learning curve and the footprint of what it saw. `stages` gives growing training sets."""
+def train(args, agent, scenarios, test):
+    """Returns the agent and its learning curve."""
     local, whole = Mesh(jax.local_devices(), "envs"), Mesh(jax.devices(), "envs")
     split, shared = P("envs"), P()
     weights, shapes = eqx.partition(agent, eqx.is_array)
@@ -385,16 +384,17 @@ def train(args, agent, stages, test):
         return improve(args, eqx.combine(weights, shapes), optimizer_state, batch, done, key)
 
     key = jax.random.fold_in(jax.random.key(args.seed + 1), args.process)
+    pool, state, observation = start(args, scenarios, local, key)
+    simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
     initial = jax.device_put((weights, OPTIMIZER.init(weights)), NamedSharding(local, shared))
     weights, optimizer_state = remeshed(initial, whole, shared)
-    began, done, steps, number, curve, test_at = None, 0.0, 0, 0, [], 1 / 16
-    quiet, averaged = args.json or args.process > 0, jax.device_get(weights)
+    steps = number = refresh_at = 0
+    began, done = None, 0.0
+    curve, test_at = [], 1 / 8
+    averaged = jax.device_get(weights)
+    quiet = args.json or args.process > 0
     with tqdm(total=100, unit="%", disable=quiet, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
         while done < 1:
-            if (number == 0 or done >= 0.2) and (scenarios := next(stages, None)):
-                pool, state, observation = start(args, scenarios, local, key)
-                trained_on = scenarios
-                simulator, refresh_at = jax.device_put(pool.simulator, NamedSharding(local, shared)), steps
             if steps >= refresh_at and pool.refresh(state.scenario):  # only a pack too large to hold is refreshed
                 simulator = jax.device_put(pool.simulator, NamedSharding(local, shared))
                 refresh_at = steps + 2000 * pool.size * args.processes
@@ -417,7 +417,7 @@ def train(args, agent, stages, test):
                     success = tested(args, agent, test).success_rate
                     curve.append({"steps": steps, "seconds": time.monotonic() - STARTED, "success_rate": success})
                     bar.set_postfix_str(f"{steps / 1e6:.1f}M steps, {success:.0%} of unseen scenarios reach the goal")
-    return agent, curve, footprint(trained_on)
+    return agent, curve
 
 
 def named_weights(agent):
@@ -503,7 +503,7 @@ def generate_chunk(count, seed, town):
 
 def generate_all(jobs):
     """The scenarios of all jobs, from all cores if there are enough to pay for starting processes."""
-    if sum(count for count, _, _ in jobs) < 2000:
+    if sum(count for count, _, _ in jobs) < 700:
         made = itertools.starmap(generate_chunk, jobs)
     else:
         with multiprocessing.get_context("spawn").Pool(min(os.cpu_count() or 1, 8)) as workers:
@@ -536,7 +536,7 @@ def sources(args, trained_on):
         real, held_out = hold_out(args, real, trained_on)
         return real, [], held_out
     if not args.maps:
-        return ScenarioSet(), [], generate(args.test_size, TEST_SEED)
+        return ScenarioSet(), [], generate_all(chunks(args.test_size, TEST_SEED))
     maps, samples = read_maps(args.maps)
     if len(maps) == 1 and not args.load:
         warn(f"{args.maps}: one map leaves no place to hold out, so the test is on other drives on that map")
@@ -546,36 +546,26 @@ def sources(args, trained_on):
     return ScenarioSet(), training, test_drives(args.test_size, testing)
 
 
-def training_sets(args, real, maps, held_out):
-    """A set to start on at once, then the whole one: it takes a while to generate, but the first is soon overfitted."""
+def training_set(args, real, maps, held_out):
+    """Random layouts, with drives on the maps or with the real scenarios."""
+    jobs = chunks(args.generated, args.seed)
     sizes = np.sqrt([len(town.lanes) for town in maps])  # a town has more to teach than one junction
-
-    def generated(layouts, drives, seed):
-        jobs = chunks(layouts, seed)
-        for town, size in zip(maps, sizes, strict=True):
-            jobs += chunks(int(np.ceil(drives * size / sizes.sum())), seed, town)
-        return generate_all(jobs)
-
-    def mixed(made):
-        if not real or not made:
-            return made or real
-        # A pack may hold these same generated scenarios.
-        made = made[~np.isin(made.summary().recording, held_out.summary().recording)]
-        # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
-        return real[np.arange(len(real)).repeat(max(3 * len(made) // len(real), 1))] + made
-
-    layouts, drives = min(args.generated, args.first), min(args.drives, args.first)
-    first = generated(layouts, drives, args.seed)
-    yield mixed(first)
-    if rest := generated(args.generated - layouts, args.drives - drives, TEST_SEED + 1 + args.seed):
-        yield mixed(first + rest)
+    for town, size in zip(maps, sizes, strict=True):
+        jobs += chunks(int(np.ceil(args.drives * size / sizes.sum())), args.seed, town)
+    made = generate_all(jobs)
+    if not real or not made:
+        return made or real
+    # A pack may hold these same generated scenarios.
+    made = made[~np.isin(made.summary().recording, held_out.summary().recording)]
+    # A small real set is repeated until it gets about half of the steps; its drives are a third as long.
+    return real[np.arange(len(real)).repeat(max(3 * len(made) // len(real), 1))] + made
 
 
 def check(args):
-    sizes = "drives", "first", "test_size", "steps", "repeat", "envs", "horizon", "epochs", "minibatch"
+    sizes = "drives", "test_size", "steps", "repeat", "envs", "horizon", "epochs", "minibatch"
     counts = *sizes, "cpu_devices", "processes"
     limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(("discount", "gae_lambda", "test_share"), (0, 1))
-    limits |= {"seed": (0, TEST_SEED - 2), "generated": (0, np.inf)}
+    limits |= {"seed": (0, TEST_SEED - 1), "generated": (0, np.inf)}
     for name, (low, high) in (limits | {"process": (0, args.processes - 1)}).items():
         if not low <= getattr(args, name) <= high:
             raise ValueError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {getattr(args, name)}")
@@ -623,11 +613,12 @@ def main(args):
         raise ValueError(f"{args.maps or args.scenarios}: gives no scenario to test on")
     test = held_out[np.sort(np.random.default_rng(0).permutation(len(held_out))[: args.test_size])]
     if not args.load:
-        agent, curve, trained_on = train(args, agent, training_sets(args, real, maps, held_out), test)
+        scenarios = training_set(args, real, maps, held_out)
+        agent, curve = train(args, agent, scenarios, test)
         if args.process > 0:
             return
         (out := folder(args)).mkdir(exist_ok=True)  # another run may have taken the first meanwhile
-        save(agent, curve, trained_on, out)
+        save(agent, curve, footprint(scenarios), out)
 
     result = tested(args, agent, test)
     result.save_picture(picture := out / ("loaded.gif" if args.load else "agent.gif"))
