@@ -48,7 +48,7 @@ TOP_THROTTLE = 2.3 / 6  # m/s², of those that the car can give; the score count
 FAR_S = 4.0  # a collision that is farther off is no concern yet
 # The defaults that depend on whether there are --maps, whose drives are longer and more varied.
 WITHOUT_MAPS = {"generated": 4200, "steps": 24_000_000, "minutes": 4.5}
-WITH_MAPS = {"generated": 1400, "steps": 36_000_000, "minutes": 9.0}
+WITH_MAPS = {"generated": 1400, "steps": 30_000_000, "minutes": 9.0}
 
 
 def option(default, text, **keywords):
@@ -126,9 +126,15 @@ def discomfort(context):
     return -0.012 * excess - 1e-4 * braking**2
 
 
+def straying(context):
+    """A reward term that charges for leaving the lane's centre. Without it, the agent swerves to dodge `danger`."""
+    offset = jnp.linalg.norm(context.route_ahead([0.0]), axis=-1)[:, 0]
+    return -0.005 * jnp.clip(offset - 0.3, 0, 1.5)
+
+
 # Pay for progress comes at once, and so is easier to learn from than the goal's.
 REWARD = {"progress_weight": 3, "goal_bonus": 0.5, "failure_penalty": 2.5}
-TERMS = {"danger": danger, "discomfort": discomfort}
+TERMS = {"danger": danger, "discomfort": discomfort, "straying": straying}
 
 
 def car_features(view):
