@@ -101,6 +101,7 @@ def test_a_bad_scene_is_named(folder, pattern, change, cause):
         load(folder / "scenario_abc.parquet")
 
 
+@pytest.mark.slow
 def test_real_drives_reach_their_goal(av2):
     scenarios = load(av2, "recorded")
     reached = {e.scenario: e.outcome == Outcome.GOAL for e in routegym.evaluate("log", scenarios).episodes}

@@ -12,6 +12,7 @@ DRIVE = Track("mine", [0, 10], [(10, 0), (150, 0)])
 WALKER = Track("walker", [0, 10], [(50, 9), (60, 9)], size=(0.5, 0.5), kind=Kind.PEDESTRIAN)
 
 
+@pytest.mark.slow
 def test_plain_lists_make_scenarios_that_keep_their_kinds_in_a_pack(tmp_path):
     task = Task("errand", 0, (30, 0, 0, 5), 40, goal_areas=[[(170, -1), (174, -1), (172, 1)]])
     recording = Recording("street", lanes=ROAD, tracks=[DRIVE, WALKER])

@@ -16,6 +16,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_json_is_all_that_is_printed(folder, capsys):
     assert main(["rollout", ".", "--policy", "log", "--ego", "recorded", "--json", "--out", "a.png"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -34,6 +35,7 @@ def test_generated_scenarios_give_a_table_and_a_gif(folder, capsys):
     assert Image.open("a.gif").n_frames == (int(lines[1].split()[1]) + 1) // 2 + 1
 
 
+@pytest.mark.slow
 def test_the_options_of_an_evaluation_reach_it(folder, capsys):
     command = "rollout --episodes 2 --policy random --rules --traffic replay --failures drawn --trajectories a.npz"
     assert main([*command.split(), "--json"]) == 0
@@ -50,6 +52,7 @@ def test_no_result_overwrites_a_scenario_file(folder, capsys, option, name):
     assert "not overwritten" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_pack_is_counted_and_can_be_driven_and_a_files_text_stays_text(folder, capsys):
     for _ in range(2):  # the second run must not take the first one's pack for a source
         assert main(["pack", ".", "--out", "a.pack", "--workers", "1"]) == 0

@@ -40,6 +40,7 @@ def test_a_file_with_no_task_falls_back_to_its_vehicles(tmp_path):
     assert [s.name for s in load(saved(tmp_path, XML[: XML.index("<planningP")] + "</commonRoad>"))] == ["a/10"]
 
 
+@pytest.mark.slow
 def test_a_concave_obstacle_blocks_only_its_outline(tmp_path):
     corners = [(0, -1), (100, -1), (100, 30), (99, 30), (99, -0.5), (0, -0.5)]
     points = "".join(f"<point><x>{x}</x><y>{y}</y></point>" for x, y in corners)
@@ -111,6 +112,7 @@ def test_bad_arguments_are_named(tmp_path):
         load(tmp_path / "a.xml")
 
 
+@pytest.mark.slow
 def test_nearly_all_recorded_drives_reach_their_goal(recorded):
     episodes = routegym.evaluate("log", recorded).episodes
     reached = sum(e.outcome == Outcome.GOAL and e.route_progress == 1 for e in episodes)

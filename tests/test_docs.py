@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT, commonroad_xml, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = {f"{name}.md" for name in ("environment", "evaluation", "extending", "rules", "traffic", "training")}
 
 
 def samples(page):
@@ -13,7 +14,11 @@ def samples(page):
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")  # pyparsing has one that is both
-@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=pytest.mark.slow if page.name in SLOW else ()) for page in PAGES if samples(page)],
+    ids=lambda page: page.name,
+)
 def test_a_pages_samples_run_in_order(page, tmp_path, monkeypatch):
     (tmp_path / "data" / "commonroad").mkdir(parents=True)
     (tmp_path / "data" / "commonroad" / "a.xml").write_text(commonroad_xml(cars=2), "utf-8")

@@ -31,6 +31,7 @@ def test_a_pack_of_format_1_opens_whole():
     assert routegym.evaluate("log", scenarios).success_rate == 1
 
 
+@pytest.mark.slow
 def test_a_mix_of_sources_gives_the_same_rewards_from_a_pack(tmp_path, pack, generated):
     (tmp_path / "files").mkdir()
     for name, text in (("a.xml", commonroad_xml(2)), ("b.xml", commonroad_xml(3)), ("bad.xml", "<a/>")):
@@ -109,6 +110,7 @@ def test_splits_and_shards_cover_a_pack_once(pack, generated):
     assert sorted(s.name for i in range(3) for s in scenarios.shard(i, 3)) == names
 
 
+@pytest.mark.slow
 def test_a_pool_reaches_every_scenario_and_disturbs_no_episode(pack, generated):
     def run():
         envs = gym.make_vec("routegym/RouteDrive-v0", 8, scenarios=pack, pool_size=4, pool_episodes=2)

@@ -100,6 +100,7 @@ def test_the_vector_env_honours_all_three(northwards, mode):
     check_step(observation, reward[0], {name: info["reward_terms"][name][0] for name in ("comfort", "progress")})
 
 
+@pytest.mark.slow
 def test_a_large_batch_of_the_bare_env_pays_its_terms_alone(northwards):
     envs = gym.make_vec("routegym/Drive-v0", 203, scenarios=northwards, **PARTS)
     envs.reset()
@@ -110,6 +111,7 @@ def test_a_large_batch_of_the_bare_env_pays_its_terms_alone(northwards):
     np.testing.assert_allclose(observation["xy"], [AFTER_ONE_STEP["xy"]] * 203, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Simulator, lambda *a, **k: Pool(*a, **k).simulator], ids=["Simulator", "Pool"])
 def test_the_pure_functions_honour_all_three(northwards, make):
     simulator = make(northwards, **PARTS)
@@ -197,6 +199,7 @@ def test_a_function_that_will_not_do_is_named(northwards, settings, message):
         gym.make(ID, scenarios=northwards, **settings)
 
 
+@pytest.mark.slow
 def test_an_env_with_its_own_observation_can_still_be_forked():
     code = """
 import gymnasium as gym, routegym

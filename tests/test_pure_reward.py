@@ -81,6 +81,7 @@ def test_vmap_over_routes_gives_the_batchs_numbers_and_new_weights_compile_nothi
     assert scanned._cache_size() == compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xp", [np, jnp])
 def test_a_search_of_a_long_route_finds_what_a_search_of_everything_does(xp):
     rng = np.random.default_rng(0)
@@ -172,6 +173,7 @@ print(round(float(results.route_progress[-1]), 12))"""
     assert python("-c", code).split() == ["0.077", "False", "0.21"]
 
 
+@pytest.mark.slow
 def test_the_race_example_has_winners_and_losers():
     lines = python(ROOT / "examples" / "jax_race.py").splitlines()
     (mild, *endings), (harsh, *_) = ([float(n) for n in re.findall(r"-?[\d.]+", line)[1:]] for line in lines)

@@ -118,6 +118,7 @@ def test_every_lane_beside_the_goal_is_on_route():
         assert shapely.distance(paths, shapely.points([line[goal] for line in lines])).max() < 1, seed
 
 
+@pytest.mark.slow
 def test_what_is_on_another_level_touches_nothing():
     """A ramp that climbs round a loop and crosses above its own start, where a car is parked on each level in turn."""
     loop = circle(30, 0.75)[:, ::-1] * (1, -1) + (30, 30)

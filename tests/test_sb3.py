@@ -18,12 +18,13 @@ def ours_and_sb3s_own(scenarios, **arguments):
     return ours, make_vec_env(lambda: gym.make("routegym/RouteDrive-v0", scenarios=scenarios, **arguments), 5, seed=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, 40])
 def test_the_vec_env_equals_sb3s_own_over_single_envs(generated, limit):
     ours, theirs = ours_and_sb3s_own(generated, max_episode_steps=limit)
     np.testing.assert_allclose(ours.reset(), theirs.reset(), atol=1e-6)
     actions, truncations = np.float32([(1, 0), (0, 0.3), (-1, 0), (0, -0.3), (0, 0)]), set()
-    for _ in range(400):
+    for _ in range(900):
         (*arrays, infos), (*expected, expected_infos) = ours.step(actions), theirs.step(actions)
         for a, b in zip(arrays, expected, strict=True):
             np.testing.assert_allclose(a, b, atol=1e-3, strict=True)

@@ -155,6 +155,7 @@ def test_in_a_jam_the_nearest_road_users_include_those_who_are_held_up():
             np.testing.assert_allclose(found[: len(in_range)], in_range[:k], rtol=4e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x", "z"), [(10, 8), (38, 5), (38, -5)])
 def test_a_bridge_neither_opens_the_road_below_nor_blocks_it(x, z):
     lanes = [Lane([(-100, 0, 0), (100, 0, 0)]), Lane([(x, -100, z), (x, 100, z)])]

@@ -101,6 +101,7 @@ def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
     assert episodes[0].steps == 46  # the first step at which the centres are under one length apart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["generated", "recorded"])
 def test_a_driver_that_takes_the_wrong_branch_ends_off_route(source, request):
     """Wherever a branch forks from the route well before the goal, and gets clear of it."""
@@ -137,6 +138,7 @@ def test_the_car_obeys_its_limits():
     assert np.ptp([p.y for p in track]) == pytest.approx(2 / 0.22, abs=0.01)  # the turning circle
 
 
+@pytest.mark.slow
 def test_the_observation_tells_the_present_and_nothing_of_the_future():
     t = np.arange(60)[:, None]
     futures = [np.where(t <= 1, (30, 3.5) + t * (0.5, 0), (30.5, 3.5) + (t - 1) * v) for v in ((0.5, 0), (0, 1))]
@@ -150,6 +152,7 @@ def test_the_observation_tells_the_present_and_nothing_of_the_future():
     np.testing.assert_allclose(view.users, [[29.5, 3.5, -5, 0, 1, 0, 4.5, 1.9]] + [[0] * 8] * 7, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_pure_functions_work_under_vmap_and_scan_and_an_ended_episode_earns_nothing_more(generated):
     simulator, index = Simulator(generated), jnp.arange(6)
     actions = jax.random.uniform(jax.random.key(0), (150, 6, 2), minval=-0.3, maxval=0.5)
@@ -169,6 +172,7 @@ def test_the_pure_functions_work_under_vmap_and_scan_and_an_ended_episode_earns_
         simulator.reset(jax.random.key(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", [(np.nan, 0), (0, np.nan), (np.inf, 0)])
 def test_an_action_that_is_not_finite_fails_at_once_under_jit(bad):
     simulator = Simulator(scene(ROAD, car(along([(0, 0), (6, 0)], 1))))

@@ -25,6 +25,7 @@ def ending_at(y, step=1.0):
     return along([(50, 0), (100, 0), (170, y), (240, y)], step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "area",
     [
@@ -47,6 +48,7 @@ def test_the_goal_is_reached_only_by_entering_its_region(area):
             assert not region.intersects(shapely.LineString(track[(track[:, 0] > 195) & (track[:, 0] < 205)]))
 
 
+@pytest.mark.slow
 def test_a_goal_lane_has_to_be_entered_and_the_observation_leads_there():
     scenario = task_scene(MOTORWAY, goal_lanes=[2], duration=15.0)
     stays, changes = (steered(scenario, ending_at(y)) for y in (3.5, 7))
@@ -113,6 +115,7 @@ def test_a_goal_just_behind_the_start_of_a_ring_is_a_lap_away():
     assert np.diff(scenario.span).item() == pytest.approx(60 * np.pi - 3, abs=1.5)
 
 
+@pytest.mark.slow
 def test_a_made_up_log_touches_nobody_and_keeps_to_what_a_car_can_do():
     scenarios = []
     for seed in range(25):
