@@ -23,7 +23,6 @@ sys.path.insert(0, str(ROOT / "examples"))
 import train_ppo
 
 SEEDS = (0, 1, 2)
-LARGE_TEST = 2800  # the example's own 700 scenarios cannot tell 97% from 98%
 ENDINGS = {"goal": "goal", "collision": "collision", "time_limit": "time limit", "red_light": "red light"}
 MEASURES = {"safe_time_to_collision": "safe time to collision", "comfortable": "comfortable"}
 COLUMNS = ["driver", *ENDINGS.values(), "off road or route", *MEASURES.values(), "driving score"]
@@ -89,7 +88,7 @@ def compare(policies, tests):
 def defaults(out, data):
     policies = trained(out, "default")
     drivers = {f"agent, seed {seed}": policy for seed, (policy, _) in zip(SEEDS, policies, strict=True)}
-    scenarios = train_ppo.generate_all(train_ppo.chunks(LARGE_TEST, train_ppo.TEST_SEED))
+    scenarios = train_ppo.generate_all(train_ppo.chunks(train_ppo.Args.test_size, train_ppo.TEST_SEED))
     table(COLUMNS, [row(driver, act, scenarios, rules=False) for driver, act in (drivers | BASELINES).items()])
 
 

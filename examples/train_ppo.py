@@ -44,7 +44,7 @@ TEST_SEED = 2**31  # generated test scenarios come from a seed that training nev
 MAP_FILE = re.compile(r"\.(xml|xodrz?|osm|pb|parquet|tfrecord.*)(\.gz)?$", re.IGNORECASE)
 CHUNK = 70  # scenarios that are generated from one seed, in one process
 STEP_S = 0.1
-TOP_THROTTLE = 2.3 / 6  # m/s², of those that the car can give; the score counts over 2.4 as uncomfortable
+GENTLE_THROTTLE = 2.3 / 6  # of the car's 6 m/s², as the driving score counts over 2.4 as uncomfortable
 FAR_S = 4.0  # a collision that is farther off is no concern yet
 # The defaults that depend on whether there are --maps, whose drives are longer and more varied.
 WITHOUT_MAPS = {"generated": 4200, "steps": 24_000_000, "minutes": 4.5}
@@ -132,9 +132,13 @@ def straying(context):
     return -0.005 * jnp.clip(offset - 0.3, 0, 1.5)
 
 
-# Pay for progress comes at once, and so is easier to learn from than the goal's.
-REWARD = {"progress_weight": 3, "goal_bonus": 0.5, "failure_penalty": 2.5}
-TERMS = {"danger": danger, "discomfort": discomfort, "straying": straying}
+def reward_settings(args):
+    """Under --rules the aim is the driving score. Without, it is the goal, which a gentle driver reaches too late."""
+    terms = {"danger": danger, "discomfort": discomfort, "straying": straying}
+    if not args.rules:
+        del terms["discomfort"]
+    # Pay for progress comes at once, and so is easier to learn from than the goal's.
+    return {"progress_weight": 3, "goal_bonus": 0.5 if args.rules else 1, "failure_penalty": 2.5, "terms": terms}
 
 
 def car_features(view):
@@ -198,8 +202,9 @@ class Agent(eqx.Module):
     actor: eqx.nn.MLP
     critic: eqx.nn.MLP
     log_std: jax.Array
+    top_throttle: jax.Array  # not learned, but saved with the weights that were learned under it
 
-    def __init__(self, key):
+    def __init__(self, key, top_throttle=1.0):
         keys = jax.random.split(key, 3)
         own, users = jax.eval_shape(features, jnp.zeros(observations.OBSERVATION_SIZE))
         self.encoder = eqx.nn.Linear(users.shape[-1], 48, use_bias=False, key=keys[0])  # so that nobody adds nothing
@@ -207,6 +212,7 @@ class Agent(eqx.Module):
         self.actor = eqx.tree_at(lambda mlp: mlp.layers[-1].weight, actor, replace_fn=lambda w: w / 20)
         self.critic = eqx.nn.MLP(own.size + 48, "scalar", 64, 2, key=keys[2])
         self.log_std = jnp.full(2, -0.7, jnp.float32)
+        self.top_throttle = jnp.full(1, top_throttle, jnp.float32)
 
     def __call__(self, own, users):
         """The mean choice and the value of one observation's features."""
@@ -217,15 +223,14 @@ class Agent(eqx.Module):
     def log_prob(self, mean, choice):
         return jax.scipy.stats.norm.logpdf(choice, mean, jnp.exp(self.log_std)).sum(axis=-1)
 
-
-def action_of(choice):
-    """The env's action for the network's choice. It never speeds up harder than is comfortable."""
-    return jnp.minimum(choice / 2, jnp.array([TOP_THROTTLE, 1]))
+    def action(self, choice):
+        """The env's action. Halving it keeps the first random choices from throwing the car off the road."""
+        return jnp.minimum(choice / 2, jnp.append(self.top_throttle, 1))
 
 
 @eqx.filter_jit
 def act(agent, observation):
-    return action_of(jax.vmap(agent)(*features(observation))[0])
+    return agent.action(jax.vmap(agent)(*features(observation))[0])
 
 
 class Batch(NamedTuple):
@@ -275,7 +280,7 @@ def collect(args, agent, simulator, state, observation, key):
         own, users = features(observation)
         mean, value = jax.vmap(agent)(own, users)
         choice = mean + jnp.exp(agent.log_std) * noise
-        held = hold(args, simulator, state, observation, action_of(choice), next_scenario)
+        held = hold(args, simulator, state, observation, agent.action(choice), next_scenario)
         weight = (state.outcome == Outcome.RUNNING).astype(jnp.float32)
         sample = Batch(own, users, choice, agent.log_prob(mean, choice), advantage=None, target=None, weight=weight)
         return (held.state, held.observation), (sample, value, held.reward, held.terminated, held.truncated)
@@ -357,7 +362,7 @@ def remeshed(tree, mesh, spec):
 def start(args, scenarios, local, key):
     """A pool of this process's share of the scenarios, and its envs' first states and observations."""
     share = scenarios.shard(args.process, args.processes)
-    pool = Pool(share, seed=args.seed, rules=args.rules, terms=TERMS, **REWARD)
+    pool = Pool(share, seed=args.seed, rules=args.rules, **reward_settings(args))
     first = pool.simulator.reset(pool.simulator.sample(key, args.envs // args.processes))
     return pool, *jax.device_put(first, NamedSharding(local, P("envs")))
 
@@ -610,7 +615,8 @@ def main(args):
     devices = jax.device_count()
     if args.envs % devices or args.minibatch % devices:
         raise ValueError(f"--envs and --minibatch must be multiples of the number of devices, {devices}")
-    agent, trained_on, curve = Agent(jax.random.key(args.seed)), None, []
+    agent = Agent(jax.random.key(args.seed), GENTLE_THROTTLE if args.rules else 1.0)
+    trained_on, curve = None, []
     if args.load:
         agent, trained_on = loaded(agent, args.load)
     (out := folder(args)).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
