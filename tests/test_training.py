@@ -18,7 +18,7 @@ def test_ppo_learns_on_several_devices_and_its_saved_policy_drives_the_same(tmp_
     (earlier := tmp_path / "runs" / "ppo" / "policy.safetensors").parent.mkdir(parents=True)
     earlier.write_text("an earlier run's")
     options, out = ("--json", "--test-size", 28), tmp_path / "runs" / "ppo-2"
-    trained = json.loads(python(PPO, *options, "--generated", 140, "--steps", 1_000_000, cwd=tmp_path))
+    trained = json.loads(python(PPO, *options, "--generated", 140, "--steps", 3_000_000, cwd=tmp_path))
     assert earlier.read_text() == "an earlier run's"
     assert trained["success_rate"] > 0.2  # a random policy reaches no goal
     assert {file.name for file in out.iterdir()} == {"policy.safetensors", "curve.json", "curve.png", "agent.gif"}
