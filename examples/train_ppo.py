@@ -65,6 +65,7 @@ class Args:
     maps: str = option("", "a map or a folder of them, to generate drives on too; some places are held out to test")
     scenarios: str = option("", "a file, folder or pack to train on too; some places are held out to test")
     rules: bool = option(False, "show the agent speed limits and lights, and enforce them")
+    reward: str = option("route", "the route reward, or its goal bonus alone", choices=("route", "goal"))
     test_share: float = option(0.2, "of those maps or scenarios to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
     generated: int = by_maps("generated", "training scenarios on random layouts")
@@ -134,6 +135,8 @@ def straying(context):
 
 def reward_settings(args):
     """Under --rules the aim is the driving score. Without, it is the goal, which a gentle driver reaches too late."""
+    if args.reward == "goal":
+        return {"progress_weight": 0, "failure_penalty": 0}
     terms = {"danger": danger, "discomfort": discomfort, "straying": straying}
     if not args.rules:
         del terms["discomfort"]
