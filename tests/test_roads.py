@@ -57,7 +57,8 @@ def test_the_road_reaches_to_a_sources_own_edges_and_no_farther():
     xy = rng.uniform((-8, -48), (208, 10), (2000, 2))
     xy[:100] = rng.uniform((90, -20), (110, -19.5), (100, 2))
     inside = shapely.contains_xy(road, *xy.T)
-    clear = ~inside | (shapely.distance(road.boundary, shapely.points(xy)) > 1.15)
+    to_edge = shapely.distance(road.boundary, shapely.points(xy))
+    clear = np.where(inside, to_edge > 1.15, abs(to_edge - 1) > 0.03)  # discs bulge 2.4 cm over an edge
     off_road = is_off_road(scenario, np.column_stack([xy - scenario.origin, rng.uniform(-3, 3, len(xy))]))
     np.testing.assert_array_equal(off_road[clear], ~inside[clear])
     assert outcomes(scenario) == [GOAL]  # though its log runs into the edge where the map is cut
