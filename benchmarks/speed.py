@@ -121,9 +121,9 @@ def comfort(context):
 
 
 def like_pufferlibs(context):
-    """63 road users and 200 road edges, in any order: 1,956 numbers."""
+    """63 road users and 200 road edges, in any order: 1,556 numbers."""
     users, edges = context.road_users(63, ordered=False), context.road_edges(200, ordered=False)
-    return users._asdict() | {"edge points": edges.xy, "edge starts": edges.start, "edge ends": edges.end}
+    return users._asdict() | {"edge starts": edges.start, "edge ends": edges.end}
 
 
 def own_observations(args):
@@ -133,7 +133,6 @@ def own_observations(args):
         "16 road users of 5 numbers, with a comfort term": {"observe": documented, "terms": {"comfort": comfort}},
         "`road_edges`": {"observe": observations.road_edges},
         "`lidar`": {"observe": observations.lidar},
-        "63 road users and 200 road edges, in any order": {"observe": like_pufferlibs},
     }
     works = {name: stepping(gym.make_vec(ENV, 1024, scenarios=scenarios, **own)) for name, own in cases.items()}
     samples = side_by_side({name: functools.partial(rate, work) for name, work in works.items()})

@@ -119,10 +119,18 @@ def row_min(values: Array) -> Array:
     return values.min(axis=-1, keepdims=True)
 
 
+def _loop(count: Array, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    carry = in_32_bits(carry)
+    if not cpu.within_kernel():
+        # Under `shard_map`, a carry that starts as a constant must be typed as varying between devices, as `count` is.
+        carry = jax.tree.map(lambda array: jnp.where(count > 0, array, array), carry)
+    return lax.fori_loop(np.int32(0), count.astype(jnp.int32), body, carry)
+
+
 def repeat(body: Callable[[Array, Carry], Carry], carry: Carry, rounds: Array) -> Carry:
     """Run `carry = body(i, carry)` for all envs, for `i` below the greatest of their `rounds` (envs,)."""
     step = cpu.loop_body(lambda i, carry: in_32_bits(body(i, carry)))
-    return lax.fori_loop(np.int32(0), rounds.max().astype(jnp.int32), step, in_32_bits(carry))
+    return _loop(rounds.max(), step, carry)
 
 
 def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
@@ -166,7 +174,7 @@ def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ..
         group = jnp.where(take(cost, group) > 0, group, count)
         return jax.tree.map(lambda whole, part: whole.at[group].set(part, mode="drop"), results, done)
 
-    return lax.fori_loop(np.int32(0), (chosen + size - 1) // size, next_group, usual)
+    return _loop((chosen + size - 1) // size, next_group, usual)
 
 
 def fill(
@@ -180,7 +188,7 @@ def fill(
         where, parts, memory = cpu.loop_body(lambda i, memory: in_32_bits(part(i, memory)))(i, memory)
         return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, where, axis), wholes, parts), memory
 
-    return lax.fori_loop(np.int32(0), count.astype(jnp.int32), write, in_32_bits((wholes, memory)))
+    return _loop(count, write, (wholes, memory))
 
 
 def in_pieces(piece: Callable[[Array, int], Array], blank: Array, spans: tuple[tuple[Array, Array], ...]) -> Array:
