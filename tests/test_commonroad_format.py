@@ -93,6 +93,7 @@ def test_only_a_lane_for_cars_is_route(read, use, on_route):
     assert len(scenario.on_route) == 2 + on_route
 
 
+@pytest.mark.slow
 def test_two_way_lanelets_can_be_driven_against_the_order_of_their_points(read):
     both = "<userBidirectional>vehicle</userBidirectional>"
     road = lanelet(1, (150, 40), 0, 3.5, f'<successor ref="2"/>{both}') + lanelet(2, (40, 0), 0, 3.5, both)

@@ -50,6 +50,7 @@ def test_only_a_square_hit_from_behind_in_a_lane_long_held_is_excused():
     )
 
 
+@pytest.mark.slow
 def test_a_standing_car_is_excused_for_as_long_as_it_stands():
     waits = track(np.minimum(T, 30) + np.maximum(T - 90, 0) * 2.1, 0)  # stands at x = 30 from step 30 to 90
     creeps = track(np.minimum(T, 30) + np.clip(T - 30, 0, 60) * 0.01 + np.maximum(T - 90, 0) * 2.1, 0)
@@ -65,6 +66,7 @@ def test_a_standing_car_is_excused_for_as_long_as_it_stands():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("radius", [12, 40])
 def test_a_hit_from_behind_is_excused_in_bends_too(radius):
     bend = circle(radius, 0.25)
@@ -81,6 +83,7 @@ def test_pulling_out_in_front_of_a_faster_car_is_a_collision():
     judged({"pulled out": (turn, car(track(1.8 * (T - 55) + 3.5, 0)), COLLISION)}, road, turn)
 
 
+@pytest.mark.slow
 def test_contact_is_reported_at_every_step_of_a_touch():
     scenarios = scene(ROAD, car(track(T, 0)), car(track(-14.25 + 1.5 * T, 0)))
     expected = (abs(0.5 * T - 14.25) < 4.5)[1:61].tolist()

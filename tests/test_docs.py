@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, commonroad_xml, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = {f"{name}.md" for name in ("environment", "evaluation", "extending", "rules", "traffic", "training")}
+QUICK = {"README.md", "metrics.md", "maps.md", "plugging-in.md", "scenarios.md"}
 
 
 def samples(page):
@@ -16,7 +16,7 @@ def samples(page):
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")  # pyparsing has one that is both
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=pytest.mark.slow if page.name in SLOW else ()) for page in PAGES if samples(page)],
+    [pytest.param(page, marks=() if page.name in QUICK else pytest.mark.slow) for page in PAGES if samples(page)],
     ids=lambda page: page.name,
 )
 def test_a_pages_samples_run_in_order(page, tmp_path, monkeypatch):
@@ -41,6 +41,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace("`", "").replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_rollout_example_drives_and_draws(tmp_path):
     assert len(python(ROOT / "examples" / "rollout.py", cwd=tmp_path).splitlines()) == 5
     assert (tmp_path / "rollout.png").exists()

@@ -113,6 +113,7 @@ def test_a_map_with_no_room_is_named():
         generate(1, map=Map(Recording("yard", lanes=[Lane(np.array([(0.0, 0), (100, 0)]))])))
 
 
+@pytest.mark.slow
 def test_a_file_that_is_only_a_map_gives_drives_in_rollout_and_pack(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = commonroad_xml(cars=0).replace("150.0", "700.0")

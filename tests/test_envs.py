@@ -50,6 +50,7 @@ def test_gymnasiums_checker_has_nothing_to_say(name, generated):
         check_env(gym.make(name, scenarios=generated).unwrapped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"terminate_off_route": False, "max_distance": 1.0, "goal_bonus": 3}])
 def test_route_drive_has_the_numbers_of_the_wrapped_bare_env(generated, settings):
     ours, wrapped = (
@@ -98,6 +99,7 @@ def last_step(env):
     pytest.fail("the episode never ended")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spare_steps", "ending"),
     [(-1, [False, True, Outcome.TIME_LIMIT]), (0, [True, True, Outcome.GOAL]), (1, [True, False, Outcome.GOAL])],
@@ -173,6 +175,7 @@ def test_an_env_repeats_exactly_from_a_seed_and_from_a_pickle(generated, count):
             assert_same(other, first, atol=0)
 
 
+@pytest.mark.slow
 def test_async_vector_env_forks_safely_or_says_why_not():
     code = """
 import gymnasium as gym, numpy as np, routegym

@@ -90,6 +90,7 @@ def test_a_reset_that_takes_no_mask_is_left_alone_with_a_warning(generated):
         routegym.evaluate(Seeded(), generated, batch_size=5)
 
 
+@pytest.mark.slow
 def test_a_saved_trajectory_is_what_the_single_env_drives_with_its_actions(generated, tmp_path):
     def dawdle(observation):  # for episodes of many hundred steps
         return creep(observation) + np.outer(0.1 - observation[:, 0], (5, 0))

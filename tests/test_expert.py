@@ -21,14 +21,17 @@ def expert_drives(simulator, state):
     return jax.lax.scan(step, state, length=450)[1]
 
 
+@pytest.mark.slow
 def test_the_expert_drives_nearly_all_recorded_drives_to_their_goal(recorded):
     assert routegym.evaluate("expert", recorded).success_rate >= 0.9
 
 
+@pytest.mark.slow
 def test_the_expert_drives_generated_scenarios_to_their_goal(generated):
     assert routegym.evaluate("expert", generated).success_rate == 1
 
 
+@pytest.mark.slow
 def test_the_expert_returns_to_the_log_from_wherever_the_car_is_and_keeps_to_its_lap():
     log = along(circle(30, 2.1, 2000), 0.9)
     simulator = Simulator(scene([lane(*circle(30), successors=[0], width=9)], car(log)))
@@ -41,6 +44,7 @@ def test_the_expert_returns_to_the_log_from_wherever_the_car_is_and_keeps_to_its
     assert gaps.max() < 0.5
 
 
+@pytest.mark.slow
 def test_the_metrics_of_the_simulator_state_agree_with_the_reward(generated):
     apart = generated[[not s.name.startswith(("u-turn", "roundabout")) for s in generated]]
     simulator, count = Simulator(apart, terminate_off_route=False), len(apart)
@@ -63,6 +67,7 @@ def test_the_metrics_of_the_simulator_state_agree_with_the_reward(generated):
     np.testing.assert_allclose(np.maximum.accumulate(progress.value)[honest], steps.route_progress[honest], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timestep", [0, 30, 900])
 def test_the_simulator_state_holds_the_scenario(generated, timestep):
     simulator = Simulator(generated)

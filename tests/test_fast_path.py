@@ -41,6 +41,7 @@ def test_a_step_runs_as_one_kernel(generated, tmp_path, count, crowded):
     assert len(kernels) == 1, kernels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "missing"),
     [

@@ -281,6 +281,7 @@ def test_the_goal_can_be_moved():
             RouteReward(gym.make("merge-v1"), source).reset(seed=0)
 
 
+@pytest.mark.slow
 def test_wrapped_envs_work_with_gymnasiums_tools_and_without_jax(tmp_path):
     code = """
 import sys, gymnasium as gym, highway_env, numpy as np

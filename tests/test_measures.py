@@ -111,6 +111,7 @@ def test_a_red_light_takes_the_score_though_the_episode_goes_on(driven):
     assert (driven["red"].red_lights, driven["red"].driving_score, driven["red"].outcome) == (1, 0, Outcome.GOAL)
 
 
+@pytest.mark.slow
 def test_a_car_of_ones_own_is_measured_by_how_it_moves():
     def slide(pose, action):  # at 8 m/s, facing sideways, and with a pose that says that it stands
         return Pose(pose.x + 0.8, pose.y, 0 * pose.yaw + np.pi / 2, 0 * pose.speed)

@@ -51,6 +51,7 @@ def test_a_pack_beside_its_sources_does_not_double_them(tmp_path):
     assert len(load(tmp_path)) == 2
 
 
+@pytest.mark.slow
 def test_real_scenes_give_the_same_rewards_from_a_pack(tmp_path, av2):
     write_pack(av2, tmp_path / "a.pack", ego="recorded")
     packed, direct = (routegym.evaluate("follow", load(path, "recorded")) for path in (tmp_path / "a.pack", av2))

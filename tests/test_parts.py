@@ -75,6 +75,7 @@ def check_step(observation, reward, terms):
     np.testing.assert_allclose(np.ravel([terms["comfort"], reward]), [-25, -25 + terms.get("progress", 0)], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_single_env_honours_all_three(northwards):
     env = gym.make(ID, scenarios=northwards, **PARTS)
     observation, info = env.reset()
@@ -119,6 +120,7 @@ def test_the_pure_functions_honour_all_three(northwards, make):
     check_step(step.observation, step.reward, step.reward_terms._asdict())
 
 
+@pytest.mark.slow
 def test_evaluate_honours_all_three(northwards):
     def policy(observation):
         return np.column_stack([np.where(observation["timestep"] < 10, 0.5, 1), 0 * observation["speed"]])
@@ -138,6 +140,7 @@ def test_the_sb3_env_honours_all_three(northwards):
     check_step(info["terminal_observation"], reward[0], info["reward_terms"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", [4.6, np.nan])
 def test_dynamics_cannot_teleport_to_the_goal(northwards, distance):
     def leap(pose, action):
@@ -147,6 +150,7 @@ def test_dynamics_cannot_teleport_to_the_goal(northwards, distance):
     assert (episode.outcome, episode.steps, episode.reward) == (Outcome.OFF_ROAD, 1, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("turned", "speed"), [(np.pi, -5.0), (np.pi, 5.0), (0.0, 0.0)])
 def test_dynamics_cannot_pass_through_a_parked_car_by_reversing_or_by_the_speed_that_they_give(turned, speed):
     def slide(pose, action):
@@ -161,6 +165,7 @@ def test_dynamics_cannot_pass_through_a_parked_car_by_reversing_or_by_the_speed_
     assert (episode.outcome, episode.steps) == (Outcome.COLLISION, 41)  # the bumpers start 20.25 m apart
 
 
+@pytest.mark.slow
 def test_a_function_may_sort_scatter_and_multiply_matrices(northwards):
     def observe(context):
         ahead = jnp.sort(context.road_users(3).xy[..., 0], axis=1)

@@ -64,6 +64,7 @@ def test_the_road_reaches_to_a_sources_own_edges_and_no_farther():
     assert outcomes(scenario) == [GOAL]  # though its log runs into the edge where the map is cut
 
 
+@pytest.mark.slow
 def test_a_reserved_lane_is_route_only_where_it_is_used():
     lanes = [EAST, lane((0, -3.5), (400, -3.5))._replace(reserved=True)]
     (plain,), (briefly,) = scene(lanes, car(swerve(0, 80, 90))), scene(lanes, car(swerve(-3.5, 80, 82)))
@@ -73,6 +74,7 @@ def test_a_reserved_lane_is_route_only_where_it_is_used():
     assert outcomes(*(steered(s, swerve(-3.5, 140, 170)) for s in (plain, past))) == [OFF_ROUTE] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", [3.5, 4.6, 6.0])
 def test_the_oncoming_lane_is_on_route_only_where_the_log_uses_it(y):
     lanes = [lane((0, 0), (400, 0), width=5.4 if y > 5 else 3.5), lane((400, y), (0, y))]
@@ -81,6 +83,7 @@ def test_the_oncoming_lane_is_on_route_only_where_the_log_uses_it(y):
     assert outcomes(scenario, steered(scenario, swerve(0, 90, 110, 300)), elsewhere) == [GOAL, GOAL, OFF_ROUTE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("laps", [0.97, 1.02, 1.25, 2, 3.6])
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_drive_of_several_laps_is_kept_whole(laps, count):
@@ -91,6 +94,7 @@ def test_a_drive_of_several_laps_is_kept_whole(laps, count):
     assert (episode.outcome, episode.steps) == (GOAL, pytest.approx(60 * np.pi * laps, abs=2))
 
 
+@pytest.mark.slow
 def test_a_drive_round_a_block_does_not_take_the_turn_that_leaves_the_block_out():
     loop = circle(20, 0.75)[:, ::-1] * (1, -1) + (20, 20)  # from (20, 0) heading east, to (0, 20) heading south
     short_cut = circle(8, 0.25)[::-1] + np.array([-8, -8])
@@ -144,6 +148,7 @@ def test_what_is_on_another_level_touches_nothing():
     assert outcomes(up_onto_the_bridge) == [Outcome.OFF_ROAD]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heights", [(7, 0), (0, -7)])
 def test_what_has_no_height_is_on_the_deck_at_height_0(heights):
     decks = [EAST._replace(z=float(z)) for z in heights]
@@ -164,6 +169,7 @@ def test_a_sparse_track_keeps_to_its_bend():
     np.testing.assert_allclose(np.linalg.norm(scenario.log[:, :2] + scenario.origin, axis=1), 12, atol=0.25)
 
 
+@pytest.mark.slow
 def test_a_steep_road_is_one_level():
     hill = [lane((0, 0), (400, 0))._replace(z=np.array([0, 100.0])), lane((0, 9), (9, 9))._replace(z=30.0)]
     ahead = car([(150, 0)] * 200)

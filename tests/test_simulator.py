@@ -78,6 +78,7 @@ def test_the_short_cuts_give_the_results_of_a_full_search(source, request):
     assert 0.02 < np.mean(step.off_route_distance > 0) < 0.95
 
 
+@pytest.mark.slow
 def test_the_sdc_is_blamed_for_every_contact_but_a_replayed_cars_own():
     t = np.arange(101)[:, None]
     others = {
@@ -184,6 +185,7 @@ def test_an_action_that_is_not_finite_fails_at_once_under_jit(bad):
     assert np.isfinite(steps.observation).all()
 
 
+@pytest.mark.slow
 def test_an_ended_episode_gives_way_to_the_scenario_asked_for(generated):
     simulator = Simulator(generated)
     state, first = simulator.reset([0, 1])

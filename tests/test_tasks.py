@@ -78,6 +78,7 @@ def test_a_task_has_at_least_its_own_time():
     assert limits[1:] == [600, 1_000_000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obstacles", [[(120, 0)], [(120, -1)], [(110 + 6 * i, 0) for i in range(7)]])
 def test_the_oncoming_lane_is_on_route_only_beside_a_standing_obstacle(obstacles):
     scenario = task_scene(TWO_WAY, *(parked(*xy) for xy in obstacles), goal_areas=[rectangle(300, 0)])
@@ -87,6 +88,7 @@ def test_the_oncoming_lane_is_on_route_only_beside_a_standing_obstacle(obstacles
     assert outcomes(scenario, *drives) == [GOAL, GOAL, Outcome.OFF_ROUTE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lanes", "other"),
     [([*TWO_WAY, lane((0, -3.5), (400, -3.5))], parked(120, 0)), (TWO_WAY, car((100, 0) + T * (0.3, 0)))],
@@ -98,6 +100,7 @@ def test_the_oncoming_lane_stays_off_route_if_the_way_is_not_blocked(lanes, othe
     assert outcomes(scenario, overtakes) == [GOAL, Outcome.OFF_ROUTE]
 
 
+@pytest.mark.slow
 def test_a_made_up_log_gets_round_standing_obstacles_and_stops_short_of_one_on_its_goal():
     far, wide = [rectangle(300, 0)], [lane((0, 0), (400, 0), width=5)]
     slalom = [parked(100 + 45 * i, 3.5 * (i % 2)) for i in range(4)]
