@@ -12,6 +12,7 @@ from routegym.envs.engine import rulebook
 from routegym.envs.engine.lookup import Lookup
 from routegym.envs.payment import Payment
 from routegym.envs.state import EnvState, Offences
+from routegym.envs.yielding import STANDING_M_S
 from routegym.reward import Outcome, RewardConfig, RewardTerms
 from routegym.reward.tracking import Location
 from routegym.scenarios.scenario import CREEP_M, STEP_S, Signal
@@ -19,7 +20,6 @@ from routegym.wrappers.observation import room
 
 UNPAID_EXCESS_M_S = 2.23  # 5 mph: progress this far over the limit earns nothing
 _LONGEST_CROSSING_S = 1.0  # a car that takes longer over `CREEP_M` could have stopped there
-_STANDING_M_S = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _less_for_offences(rules: Rules, payment: Payment) -> Payment:
 
 def _steps_saved(rules: Rules, before: jax.Array, excess: jax.Array) -> jax.Array:
     """How far the SDC is ahead of a car that makes the same drive within the limit, and waits at its red lights."""
-    stands = rules.car.moved & (abs(rules.car.speed) < _STANDING_M_S)
+    stands = rules.car.moved & (abs(rules.car.speed) < STANDING_M_S)
     saved = jnp.maximum(before + excess / rules.speed_limit - stands, 0)
     if not rules.world.layout.stop_lines:
         return saved

@@ -150,14 +150,9 @@ def test_commonroad_rules_reach_a_pack(tmp_path):
 
 
 def test_waymo_rules_reach_a_pack_and_a_light_is_unknown_after_the_record(tmp_path):
-    from test_waymo import NAME, SHIFT, framed, official, record
+    from test_waymo import NAME, SHIFT, record_with_a_light
 
-    message = official.Scenario.FromString(record("one"))
-    message.map_features[0].lane.speed_limit_mph = 25
-    for state in [6] * 50 + [5] * 30 + [4] * 11:
-        signal = message.dynamic_map_states.add().lane_states.add(lane=4, state=state)
-        signal.stop_point.x, signal.stop_point.y = SHIFT + np.array([51, 0])
-    (tmp_path / NAME).write_bytes(framed(message.SerializeToString()))
+    (tmp_path / NAME).write_bytes(record_with_a_light([6] * 50 + [5] * 30 + [4] * 11))
     scenario = packed(tmp_path / NAME, tmp_path)
     assert scenario.speed_limit_at(np.add(SHIFT, (30, 0)) - scenario.origin) == pytest.approx(11.176)
     np.testing.assert_allclose(scenario.stop_lines(0).xy[0] + scenario.origin - SHIFT, (51, 0), atol=0.3)

@@ -100,15 +100,10 @@ def test_commonroad_arrows_bind_only_the_lanes_that_they_point_along(commonroad)
 
 
 def test_a_waymo_record_is_a_map_with_limits_and_lights(tmp_path):
-    from test_waymo import NAME, SHIFT, framed, official, record
+    from test_waymo import NAME, SHIFT, framed, record, record_with_a_light
 
-    scenario = official.Scenario.FromString(record("one"))
-    scenario.map_features[0].lane.speed_limit_mph = 25
-    for state in [4] * 30 + [0] * 10 + [6] * 51:
-        light = scenario.dynamic_map_states.add().lane_states.add(lane=4, state=state)
-        light.stop_point.x, light.stop_point.y = SHIFT + np.array([51, 0])
     file = tmp_path / NAME
-    file.write_bytes(framed(record("other")) + framed(scenario.SerializeToString()))
+    file.write_bytes(framed(record("other")) + record_with_a_light([4] * 30 + [0] * 10 + [6] * 51))
     assert "scene='other'" in refusal(file) and "no scene named 'two'" in refusal(file, scene="two")
     town = load_map(file, scene="one")
     assert [lane.speed_limit for lane in town.lanes[:2]] == pytest.approx([11.176, np.nan], nan_ok=True)

@@ -73,6 +73,16 @@ def records():
     return [framed(record(f"scene{i}")) for i in range(4)]
 
 
+def record_with_a_light(states):
+    """A file's bytes, with a limit of 25 mph, and a light at x = 51 that shows these states in turn."""
+    message = official.Scenario.FromString(record("one"))
+    message.map_features[0].lane.speed_limit_mph = 25
+    for state in states:
+        signal = message.dynamic_map_states.add().lane_states.add(lane=4, state=state)
+        signal.stop_point.x, signal.stop_point.y = SHIFT + np.array([51, 0])
+    return framed(message.SerializeToString())
+
+
 def test_records_become_scenarios_that_their_logs_complete(tmp_path, records):
     (tmp_path / NAME).write_bytes(b"".join(records))
     scenarios = load(tmp_path)
