@@ -75,7 +75,7 @@ class Crowd(NamedTuple):
     table: Array  # (envs, fields, places): the fields of `RoadUser` and `Intent`, at the speeds of the logs
     user: Array  # (envs, places): who is there, or `NOBODY`
     logged: Array  # (envs, places): who would be there, were nobody held up
-    log_places: Array  # (envs,): how many the step's log takes
+    sdc_place: Array  # one for all envs: the first after their logs
     returns: Array  # (envs, places): whether a road user, whose log has run out behind it, is back on its log
 
     @classmethod
@@ -87,12 +87,13 @@ class Crowd(NamedTuple):
         table = _moved_on(layout, runs.block(world.bank.traffic, len(layout.stored), len(places)), traffic.overtime)
         logged = table[:, layout.stored.index("user")]
         logged = jnp.where((places < runs.length[:, None]) & (logged != traffic.sdc_user[:, None]), logged, NOBODY)
+        sdc_place = runs.length.max()
 
         def one_more(slot: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array, tuple[Array, Array]]:
             users, returns = so_far
             user, lag = (lax.dynamic_slice_in_dim(field, slot, 1, axis=1) for field in (delays.user, delays.lag))
             row, found = _late(world, traffic, user[:, 0], lag[:, 0])
-            place, on_its_log = layout.sdc_place + 1 + slot, (logged == user) & (user != NOBODY)
+            place, on_its_log = sdc_place + 1 + slot, (logged == user) & (user != NOBODY)
             moved = jnp.where(places == place, user, jnp.where(on_its_log, NOBODY, users))
             return (
                 place,
@@ -103,7 +104,7 @@ class Crowd(NamedTuple):
         table, (users, returns) = fill(
             one_more, table, (logged, jnp.zeros_like(logged, bool)), traffic.held.max(), axis=2
         )
-        return cls(layout, table, users, logged, runs.length, returns)
+        return cls(layout, table, users, logged, sdc_place, returns)
 
     def fields(self, first: Array = 0, places: int | None = None) -> tuple[RoadUser, Intent]:
         """Everyone, or whoever is in some places. Each field is (envs, places)."""
@@ -116,7 +117,7 @@ class Crowd(NamedTuple):
 
     def in_places(self, values: Array, otherwise: float) -> Array:
         """A field of `Delays` as (envs, places)."""
-        return jnp.pad(values, ((0, 0), (self.layout.sdc_place + 1, 0)), constant_values=otherwise)
+        return lax.dynamic_update_slice_in_dim(jnp.full_like(self.user, otherwise), values, self.sdc_place + 1, axis=1)
 
     def only(self, place: Array) -> "Crowd":
         """The `table` and `user` of one place (envs,) in each env."""

@@ -68,9 +68,9 @@ def speed_limits(crowd: Crowd, status: Status, traffic: Traffic, sdc_on_log: Arr
 
     The SDC, and then each road user that is held up, is set against everyone else.
     """
-    sdc_place, places = crowd.layout.sdc_place, jnp.arange(crowd.layout.crowd_places)
+    sdc_place, places = crowd.sdc_place, jnp.arange(crowd.layout.crowd_places)
     none = jnp.full(status.lag.shape, _NO_LIMIT, jnp.int32)
-    occupied = (0, crowd.log_places.max()), (sdc_place, 1 + traffic.held.max())
+    occupied = sdc_place + 1 + traffic.held.max()
 
     def with_one_more(number: Array, limits: Array) -> Array:
         def against(first: Array, count: int) -> Array:
@@ -88,7 +88,7 @@ def speed_limits(crowd: Crowd, status: Status, traffic: Traffic, sdc_on_log: Arr
 
 def _encounter(crowd: Crowd, one: _Party, others: _Party, overtime: Array, sdc_on_log: Array) -> tuple[Array, Array]:
     """The limit that each of `others` sets for `one`, and the limit that `one` sets for each of them."""
-    sdc_place = crowd.layout.sdc_place
+    sdc_place = crowd.sdc_place
     is_sdc, held = one.place == sdc_place, others.place > sdc_place
     seen = seen_by(one.user, others.user)
     behind = obstruction(others.user, others.intent.way, seen_by(others.user, one.user))

@@ -50,7 +50,7 @@ def _decided(world: Lookup, traffic: Traffic, sdc: Sdc) -> tuple[Delays, Late]:
     crowd = _with_sdc(Crowd.of(world, traffic), sdc.user)
     users, intent = crowd.fields()
     lag, pace = crowd.in_places(traffic.delays.lag, 0), crowd.in_places(traffic.delays.pace, 1)
-    held = jnp.arange(crowd.layout.crowd_places) > crowd.layout.sdc_place
+    held = jnp.arange(crowd.layout.crowd_places) > crowd.sdc_place
     new = ((users.appears > 0) & (traffic.overtime == 0)[:, None]) | crowd.returns
     entering = jnp.where(held, pace == UNSEEN, new)
     status = Status(lag, jnp.where(entering, 1, jnp.clip(pace, 0, 1)), entering)
@@ -72,7 +72,7 @@ def _with_sdc(crowd: Crowd, sdc: RoadUser) -> Crowd:
     reach, zero = look_ahead(jnp.sqrt(sdc.vx**2 + sdc.vy**2)) + sdc.length / 2, jnp.zeros_like(sdc.x)
     intent = Intent(reach / 4, zero, reach / 2, zero, reach, zero, waits=zero, parked=zero)
     row = jnp.concat([*sdc[: crowd.layout.user_fields], *intent], axis=1)
-    return crowd._replace(table=lax.dynamic_update_index_in_dim(crowd.table, row, crowd.layout.sdc_place, axis=2))
+    return crowd._replace(table=lax.dynamic_update_index_in_dim(crowd.table, row, crowd.sdc_place, axis=2))
 
 
 def _listed(crowd: Crowd, lag: Array, pace: Array) -> tuple[Delays, Late]:
@@ -80,7 +80,7 @@ def _listed(crowd: Crowd, lag: Array, pace: Array) -> tuple[Delays, Late]:
     layout, count = crowd.layout, crowd.layout.crowd_places
     places, never = jnp.arange(count, dtype=jnp.int32), 2 * count
     chosen = (crowd.user != NOBODY) & ((lag > 0) | (pace < 1))
-    turn = settled(jnp.where(chosen, jnp.where(places > layout.sdc_place, places, places + count), never))
+    turn = settled(jnp.where(chosen, jnp.where(places > crowd.sdc_place, places, places + count), never))
     unused = no_delays(len(lag))
 
     def one_more(slot: Array, so_far: tuple[Array, Array]) -> tuple[Array, Any, tuple[Array, Array]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from routegym.arrays import Array
 from routegym.envs.engine.grid import CELL_M
+from routegym.envs.engine.ragged import PIECE
 from routegym.projection import MAX_DISTANCE_M, reach
 from routegym.reward import RewardConfig
 from routegym.scenarios import ScenarioSet
@@ -209,13 +210,9 @@ class Layout(NamedTuple):
         return RoadUser._fields[: self.user_fields] + Intent._fields * self.reacts
 
     @property
-    def sdc_place(self) -> int:
-        """In a `Crowd`: after those of the log, and so that the places fill whole vectors."""
-        return (self.crowd + HELD | 15) - HELD
-
-    @property
     def crowd_places(self) -> int:
-        return self.sdc_place + 1 + HELD
+        """In a `Crowd`: for the log, the SDC and those held up, in whole pieces."""
+        return PIECE * math.ceil((self.crowd + 1 + HELD) / PIECE)
 
     @property
     def branch_cell(self) -> float:

@@ -191,24 +191,19 @@ def fill(
     return _loop(count, write, (wholes, memory))
 
 
-def in_pieces(piece: Callable[[Array, int], Array], blank: Array, spans: tuple[tuple[Array, Array], ...]) -> Array:
+def in_pieces(piece: Callable[[Array, int], Array], blank: Array, used: Array) -> Array:
     """`piece(0, n)` for a `blank` of (envs, n), where `piece(first, count)` gives some of its columns.
 
-    Outside `spans`, each a first column and a count, the result must equal `blank`. A single kernel skips those.
+    After the first `used` columns, the result must equal `blank`. A single kernel skips those.
     """
-    needed = sum(pieces(count) for _, count in spans)
     if not cpu.within_kernel():
         # As the result of a loop, it is computed once, and in one go.
-        return repeat(lambda *_: piece(0, blank.shape[1]), blank, jnp.minimum(needed, 1))
+        return repeat(lambda *_: piece(0, blank.shape[1]), blank, jnp.minimum(used, 1))
 
     def one_more(number: Array, memory: None) -> tuple[Array, Array, None]:
-        first: Array = np.int32(0)
-        for start, count in spans:
-            first = jnp.where(number >= 0, start + number * PIECE, first)
-            number -= pieces(count)
-        return first, piece(first, PIECE), memory
+        return number * PIECE, piece(number * PIECE, PIECE), memory
 
-    return fill(one_more, blank, None, needed, axis=1)[0]
+    return fill(one_more, blank, None, pieces(used), axis=1)[0]
 
 
 def pieces(count: Array) -> Array:
