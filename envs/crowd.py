@@ -19,24 +19,24 @@ _STEPWISE = "user", "kind", "appears", "earlier", "waits", "parked"  # fields wi
 class Late(NamedTuple):
     """Where the road users of `Delays` have got to."""
 
-    table: Array  # (envs, fields, HELD): the fields of `RoadUser`, which mean nothing in unused places
+    table: Array  # (envs, HELD, fields): the fields of `RoadUser`, which mean nothing in unused places
     elsewhere: Array  # (envs, places) int32: 1 for each road user of the step's log that is among them
 
     @classmethod
     def nobody(cls, layout: Layout, envs: int) -> "Late":
-        table = jnp.zeros((envs, layout.user_fields, HELD), jnp.float32)
+        table = jnp.zeros((envs, HELD, layout.user_fields), jnp.float32)
         return cls(table, jnp.zeros((envs, layout.crowd_places), jnp.int32))
 
     @property
     def users(self) -> RoadUser:
         """Each field is (envs, HELD)."""
-        return RoadUser(*(self.table[:, field] for field in range(self.table.shape[1])))
+        return RoadUser(*jnp.unstack(self.table, axis=-1))
 
     def at(self, place: Array) -> RoadUser:
         """Those in the places (envs, n)."""
-        envs, fields, _ = self.table.shape
-        runs = Runs(jnp.arange(envs, dtype=jnp.int32) * fields * HELD, jnp.full(envs, HELD, jnp.int32))
-        return RoadUser(*Records(self.table.reshape(-1), fields, runs).at(place))
+        envs, _, fields = self.table.shape
+        rows = take(self.table.reshape(-1, fields), jnp.arange(envs, dtype=jnp.int32)[:, None] * HELD + place)
+        return RoadUser(*jnp.unstack(rows, axis=-1))
 
 
 class Traffic(NamedTuple):
@@ -85,7 +85,7 @@ class Crowd(NamedTuple):
         assert delays is not None
         runs, places = world.road_users(traffic.step).runs, jnp.arange(layout.crowd_places)
         table = _moved_on(layout, runs.block(world.bank.traffic, len(layout.stored), len(places)), traffic.overtime)
-        logged = table[:, layout.stored.index("user")]
+        (logged,) = runs.window(world.bank.traffic, 1, layout.stored.index("user") * runs.length, len(places))
         logged = jnp.where((places < runs.length[:, None]) & (logged != traffic.sdc_user[:, None]), logged, NOBODY)
         sdc_place = runs.length.max()
 

@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from routegym.arrays import Array
@@ -17,15 +16,19 @@ from routegym.envs.yielding import STANDING_M_S, obstruction, seen_by
 
 
 class Sdc(NamedTuple):
-    """Each field is (envs, 1)."""
+    """The car as a road user."""
 
-    user: RoadUser
-    on_log: Array
-    moved: Array
+    row: Array  # (envs, fields): those of `RoadUser`
+    on_log: Array  # (envs, 1)
+    moved: Array  # (envs, 1)
+
+    @property
+    def user(self) -> RoadUser:
+        """Each field is (envs, 1)."""
+        return RoadUser(*jnp.split(self.row, self.row.shape[1], axis=1))
 
 
 def sdc_of(world: Lookup, car: Car) -> Sdc:
-    """The car as a road user."""
     body, speed = car.body, car.speed
     zero = jnp.zeros_like(body.x)
     user = RoadUser(
@@ -44,9 +47,8 @@ def sdc_of(world: Lookup, car: Car) -> Sdc:
         earlier=zero,
         z=body.z,
     )
-    fields = user, _on_log(world, car).astype(jnp.int32), car.moved.astype(jnp.int32)
-    user, on_log, moved = jax.tree.map(lambda field: settled(field)[:, None], fields)
-    return Sdc(user, on_log > 0, moved > 0)
+    row = jnp.stack(user[: world.layout.user_fields], axis=1)
+    return Sdc(row, settled(_on_log(world, car).astype(jnp.int32))[:, None] > 0, car.moved[:, None])
 
 
 def _on_log(world: Lookup, car: Car) -> Array:

@@ -90,10 +90,10 @@ def _listed(crowd: Crowd, lag: Array, pace: Array) -> tuple[Delays, Late]:
         one = crowd.only(place)
         entry = Delays(one.user, pick(lag, place)[:, None], pick(pace, place)[:, None])
         entry = select(found[:, 0], entry, Delays(*(field[:, :1] for field in unused)))
-        row = jnp.stack(one.as_seen(entry.pace)[: layout.user_fields], axis=1)
+        row = jnp.stack(one.as_seen(entry.pace)[: layout.user_fields], axis=2)
         return slot, (entry, row), (now, elsewhere | (found & (crowd.logged == one.user)))
 
     nobody, most = Late.nobody(layout, len(lag)), jnp.minimum((turn < never).sum(axis=1, dtype=jnp.int32).max(), HELD)
     start = jnp.full_like(turn[:, :1], -1), nobody.elsewhere
-    (delays, table), (_, elsewhere) = fill(one_more, (unused, nobody.table), start, most, axis=-1)
+    (delays, table), (_, elsewhere) = fill(one_more, (unused, nobody.table), start, most, axis=1)
     return delays, Late(table, elsewhere)
