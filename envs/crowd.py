@@ -13,7 +13,15 @@ from routegym.envs.engine.ragged import Records, Runs, fill, settled, take
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
 
-_STEPWISE = "user", "kind", "appears", "earlier", "waits", "parked"  # fields with no value between two steps
+_STEPWISE = (
+    "user",
+    "kind",
+    "appears",
+    "earlier",
+    "waits",
+    "parked",
+    "arrivals",
+)  # fields with no value between two steps
 
 
 class Late(NamedTuple):
@@ -137,12 +145,10 @@ def _among(names: tuple[str, ...], *chosen: str) -> np.ndarray:
 
 def _moved_on(layout: Layout, table: Array, steps: Array) -> Array:
     """A table (envs, fields, ...) after so many `steps` (envs,) at its velocities."""
-    names, shape = layout.stored, (-1, *[1] * (table.ndim - 2))
-    seconds = (steps.astype(jnp.float32) * STEP_S).reshape(shape)
-    for position, velocity in (("x", "vx"), ("y", "vy")):
-        moved = table[:, names.index(position)] + table[:, names.index(velocity)] * seconds
-        table = lax.dynamic_update_index_in_dim(table, moved, names.index(position), axis=1)
-    return table
+    seconds = (steps.astype(jnp.float32) * STEP_S).reshape(-1, *[1] * (table.ndim - 1))
+    x, vx = layout.stored.index("x"), layout.stored.index("vx")  # each is followed by its y
+    moved = table[:, x : x + 2] + table[:, vx : vx + 2] * seconds
+    return lax.dynamic_update_slice_in_dim(table, moved, x, axis=1)
 
 
 def _late(world: Lookup, traffic: Traffic, user: Array, lag: Array) -> tuple[Array, Array]:

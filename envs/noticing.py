@@ -69,10 +69,9 @@ def first_to_react(world: Lookup, traffic: Traffic, sdc: Sdc, timestep: Array) -
 
 def _worth_a_look(world: Lookup, traffic: Traffic, sdc: Sdc, timestep: Array) -> Array:
     """Whether to look for a first road user to hold up: when one may appear, and else on every other step."""
-    layout, runs = world.layout, world.road_users(traffic.step).runs
-    (appears,) = runs.window(world.bank.traffic, 1, layout.stored.index("appears") * runs.length, layout.users)
-    appears = jnp.where(jnp.arange(layout.users) < runs.length[:, None], appears, 0).astype(jnp.int32).max(axis=1)
-    may_appear = (traffic.overtime == 0) & ((appears > 0) | (runs.length > layout.users))
+    runs = world.road_users(traffic.step).runs
+    (arrivals,) = runs.at(world.bank.traffic, 1, world.layout.stored.index("arrivals") * runs.length)
+    may_appear = (traffic.overtime == 0) & (runs.length > 0) & (arrivals > 0)
     return may_appear | (~sdc.on_log[:, 0] & (timestep % 2 == 1))
 
 

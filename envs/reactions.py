@@ -70,7 +70,7 @@ def _decided(world: Lookup, traffic: Traffic, sdc: Sdc) -> tuple[Delays, Late]:
 def _with_sdc(crowd: Crowd, sdc: RoadUser) -> Crowd:
     """The crowd with the SDC in its place. Its way is straight on."""
     reach, zero = look_ahead(jnp.sqrt(sdc.vx**2 + sdc.vy**2)) + sdc.length / 2, jnp.zeros_like(sdc.x)
-    intent = Intent(reach / 4, zero, reach / 2, zero, reach, zero, waits=zero, parked=zero)
+    intent = Intent(reach / 4, zero, reach / 2, zero, reach, zero, waits=zero, parked=zero, arrivals=zero)
     row = jnp.concat([*sdc[: crowd.layout.user_fields], *intent], axis=1)
     return crowd._replace(table=lax.dynamic_update_index_in_dim(crowd.table, row, crowd.sdc_place, axis=2))
 

@@ -132,6 +132,7 @@ class Intent(NamedTuple):
     far_y: Array
     waits: Array  # the steps for which it stands, from this one on
     parked: Array  # the steps for which it has hardly moved, up to this one
+    arrivals: Array  # how many road users appear at this step
 
     @property
     def way(self) -> Way:

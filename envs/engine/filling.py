@@ -136,7 +136,7 @@ def _traffic(scenes: list[Scene], layout: Layout) -> tuple[np.ndarray, np.ndarra
     )
     stored = fields[: layout.user_fields]
     if layout.reacts:
-        stored += intents(fields, np.repeat(np.arange(len(scenes)), [len(scene.traffic) for scene in scenes]))
+        stored += intents(fields, np.repeat(np.arange(len(scenes)), [len(scene.traffic) for scene in scenes]), step)
     return *laid_out(np.array(stored, np.float32), starts), first
 
 

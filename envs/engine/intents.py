@@ -35,24 +35,24 @@ def clear_steps(scenario: Scenario) -> int:
     return int(timestep[touches].min()) - _WARNING_STEPS if touches.any() else steps
 
 
-def intents(users: RoadUser, scene: np.ndarray) -> Intent:
-    """The intent of each of `users`, which are rows in order of `scene` and then of step."""
+def intents(users: RoadUser, scene: np.ndarray, step: np.ndarray) -> Intent:
+    """The intent of each of `users`, which are rows in order of `scene` and of `step` in the bank."""
     order = (scene.astype(np.int64) << 24 | users.user.astype(np.int64)).argsort(kind="stable")
     in_tracks = RoadUser(*(field[order] if np.ndim(field) else field for field in users))
     fields = np.empty((len(Intent._fields), len(order)), np.float32)
     if len(order):
-        fields[:, order] = _of_tracks(in_tracks)
+        fields[:, order] = _of_tracks(in_tracks, np.bincount(step, users.appears)[step[order]])
     return Intent(*fields)
 
 
-def _of_tracks(rows: RoadUser) -> Intent:
+def _of_tracks(rows: RoadUser, arrivals: np.ndarray) -> Intent:
     """For rows in order of road user and then of step. A track begins wherever one appears."""
     begins = rows.appears > 0
     ends = np.append(begins[1:], True)
     speed = np.hypot(rows.vx, rows.vy)
     waits = _run_so_far(speed[::-1] < STANDING_M_S, ends[::-1])[::-1]
     parked = _run_so_far(speed < _PARKED_M_S, begins)
-    return Intent._make([*_way(rows, speed, begins, ends), waits, parked])
+    return Intent._make([*_way(rows, speed, begins, ends), waits, parked, arrivals])
 
 
 def _run_so_far(holds: np.ndarray, begins: np.ndarray) -> np.ndarray:

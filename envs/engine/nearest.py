@@ -1,8 +1,7 @@
 """The nearest few of a run of records, without the sort that XLA is slow at."""
 
 import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jax import lax
 
 from routegym.arrays import BLOCK, Array
 from routegym.envs.engine import cpu
-from routegym.envs.engine.ragged import Records, Runs, only_for, ranked, row_min, select, settled, sweep, take
+from routegym.envs.engine.ragged import Records, Runs, folded, only_for, ranked, select, settled, sweep, take
 
 _NONE = 2**31 - 1
 _FEW = 24  # up to this many, repeated minima beat a sorting network
@@ -64,19 +63,19 @@ def nearest(
     def with_more(best: Array, given: tuple[Any, Runs], round_: Array) -> Array:
         inputs, runs = given
         skipped = (round_ + 1) * width
-        merged = _smallest(jnp.concat([best, keys(inputs, runs, skipped)], axis=1), k)
+        merged = _smallest(k, best, keys(inputs, runs, skipped))
         return merged if ordered else select(skipped < runs.length, merged, best)
 
-    best, beyond = keys(inputs, records.runs, 0), ranked(jnp.float32(within), 0, bits)
-    if besides is None:
-        best = _smallest(best, k) if ordered else _padded(best, k)
+    first, beyond = keys(inputs, records.runs, 0), ranked(jnp.float32(within), 0, bits)
+    extra = [] if besides is None else [ranked(jnp.sqrt(besides), jnp.arange(limit - besides.shape[1], limit), bits)]
+    if ordered:
+        best = _smallest(k, first, *extra)
+    elif extra and width + extra[0].shape[1] > k:
+        best = only_for(
+            functools.partial(_smallest, k), _padded(first, k), (first, *extra), extra[0].min(axis=1) < beyond
+        )
     else:
-        extra = ranked(jnp.sqrt(besides), jnp.arange(limit - besides.shape[1], limit), bits)
-        both = jnp.concat([best, _padded(extra, BLOCK * math.ceil(extra.shape[1] / BLOCK))], axis=1)
-        if ordered or both.shape[1] <= k:
-            best = _smallest(both, k) if ordered else _padded(both, k)
-        else:
-            best = only_for(lambda both: _smallest(both, k), _padded(best, k), (both,), extra.min(axis=1) < beyond)
+        best = _padded(_joined([first, *extra]), k)
     if most > width:
         given, rounds = (inputs, records.runs), jnp.maximum(records.runs.length - 1, 0) // width
         with_the_rest = functools.partial(sweep, with_more)
@@ -92,15 +91,27 @@ def _padded(keys: Array, k: int) -> Array:
     return jnp.pad(keys, ((0, 0), (0, k - keys.shape[1])), constant_values=_NONE)
 
 
-def _smallest(keys: Array, k: int) -> Array:
-    """The `k` least of each row's distinct keys, in order."""
-    keys, count = settled(keys), min(k, keys.shape[1])
+def _joined(parts: Sequence[Array]) -> Array:
+    return jnp.concat([settled(part) for part in parts], axis=1)
+
+
+def _smallest(k: int, *parts: Array) -> Array:
+    """The `k` least of each row's distinct keys, in order. The rows are given in parts."""
+    count = min(k, sum(part.shape[1] for part in parts))
     if count > _FEW:
-        return settled(_padded(_sorted(keys)[:, :count], k))
-    found = [row_min(keys)]
-    for _ in range(count - 1):
-        found.append(row_min(jnp.where(keys > found[-1], keys, _NONE)))
-    return settled(_padded(jnp.concat(found, axis=1), k))
+        return settled(_padded(_sorted(_joined(parts))[:, :count], k))
+    columns = [settled(part) for part in parts]
+    width = min(BLOCK, *(part.shape[1] for part in parts))
+
+    def next_least(last: Array, _: None) -> tuple[Array, Array]:
+        later = [folded(jnp.where(keys > last[:, None], keys, _NONE), width) for keys in columns]
+        least = functools.reduce(jnp.minimum, later).min(axis=1)
+        return least, least
+
+    _, found = lax.scan(
+        cpu.loop_body(next_least), 0 * columns[0][:, 0] - 1, length=count, unroll=not cpu.within_kernel()
+    )
+    return settled(_padded(found.T, k))
 
 
 def _sorted(keys: Array) -> Array:

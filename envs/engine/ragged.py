@@ -1,5 +1,6 @@
 """Reading runs of any length from flat arrays, in the fixed shapes that XLA needs."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -107,16 +108,24 @@ def settled(values: Array) -> Array:
     """The same values, computed once.
 
     XLA's CPU backend repeats a computation inside everything that uses its result, and ignores
-    `optimization_barrier`. It does not look through a reduction.
+    `optimization_barrier`. It does not look through a reduction, or into another kernel. The second is cheaper to
+    call, as the runtime allocates for each reduction.
     """
+    if cpu.within_kernel():
+        return cpu.loop_body(jnp.negative)(-values)
     return (values - jnp.arange(2, dtype=values.dtype).reshape(2, *[1] * values.ndim)).max(axis=0)
 
 
+def folded(values: Array, width: int) -> Array:
+    """`width` columns with the same minimum in each row as `values` (..., n), which has at least so many."""
+    count = values.shape[-1]
+    firsts = [min(first, count - width) for first in range(0, count, width)]
+    return functools.reduce(jnp.minimum, [values[..., first : first + width] for first in firsts])
+
+
 def row_min(values: Array) -> Array:
-    """The minimum along the last axis, which is kept. Halving keeps the reduction short enough to fuse."""
-    while (count := values.shape[-1]) > BLOCK:
-        values = jnp.minimum(values[..., : (count + 1) // 2], values[..., count // 2 :])
-    return values.min(axis=-1, keepdims=True)
+    """The minimum along the last axis, which is kept. Folding keeps the reduction short enough to fuse."""
+    return folded(values, min(values.shape[-1], BLOCK)).min(axis=-1, keepdims=True)
 
 
 def _loop(count: Array, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
