@@ -9,7 +9,7 @@ from jax import lax
 from routegym.arrays import Array, pick
 from routegym.envs.engine.bank import HELD, Intent, Layout, RoadUser
 from routegym.envs.engine.lookup import Lookup
-from routegym.envs.engine.ragged import Records, Runs, fill, settled, take
+from routegym.envs.engine.ragged import fill, settled, take
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
 

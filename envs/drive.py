@@ -6,7 +6,8 @@ from typing import Any, Unpack
 import gymnasium as gym
 import numpy as np
 
-from routegym.envs.engine.batch import each, of_env
+from routegym.envs.engine.batch import of_env
+from routegym.envs.engine.stepper import each
 from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
 from routegym.envs.settings import EnvSettings, RouteEnvSettings, Scenarios, check_names, config_of

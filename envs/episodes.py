@@ -8,8 +8,9 @@ import numpy as np
 
 from routegym import checks
 from routegym.envs import drawing, observations
-from routegym.envs.engine.batch import Batch, each
+from routegym.envs.engine.batch import Batch
 from routegym.envs.engine.pool import Pool
+from routegym.envs.engine.stepper import each
 from routegym.envs.inputs import scenario_set
 from routegym.envs.moment import Moment
 from routegym.envs.parts import Entry
@@ -156,7 +157,7 @@ class Episodes:
     def infos(self, envs: Sequence[int] | np.ndarray) -> list[dict[str, Any]]:
         """The info of each of these envs, as a single env gives it."""
         batch, at = self.batch, self.batch.at.state
-        rows = batch.rows[: batch.reported, envs]
+        rows = batch.rows[:, envs]
         scenarios = batch.pool.indices[rows[at.scenario].astype(int)]
         pairs = zip(rows.T.tolist(), scenarios.tolist(), strict=True)
         return [self.info(column, int(column[at.outcome]), scenario) for column, scenario in pairs]

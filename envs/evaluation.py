@@ -9,8 +9,9 @@ import numpy as np
 
 from routegym import checks
 from routegym.envs import observations, outputs, pictures, readings
-from routegym.envs.engine.batch import Batch, each
+from routegym.envs.engine.batch import Batch
 from routegym.envs.engine.pool import DEFAULT_SIZE, Pool
+from routegym.envs.engine.stepper import each
 from routegym.envs.inputs import checked_actions, scenario_set
 from routegym.envs.measures import Episode, Tally
 from routegym.envs.parts import Parts

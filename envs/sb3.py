@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from routegym import checks
-from routegym.envs.engine.batch import each, of_env
+from routegym.envs.engine.batch import of_env
+from routegym.envs.engine.stepper import each
 from routegym.envs.episodes import METADATA, check_options
 from routegym.envs.settings import RouteEnvSettings, Scenarios
 from routegym.envs.sub_env import SubEnv

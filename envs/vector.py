@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from routegym.envs.engine.batch import Batch, each, of_env
+from routegym.envs.engine.batch import Batch, of_env
+from routegym.envs.engine.stepper import each
 from routegym.envs.episodes import METADATA, Episodes
 from routegym.envs.inputs import checked_actions
 from routegym.envs.settings import BatchSettings, RouteBatchSettings, Scenarios, check_names, config_of
@@ -104,7 +105,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
 
     def _report(self) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self.episodes.batch
-        at, rows = batch.at, batch.rows[: batch.reported].astype(np.float64, order="C")
+        at, rows = batch.at, batch.rows.astype(np.float64)
         outcome, scenario = rows[at.state.outcome].astype(int), batch.pool.indices[rows[at.state.scenario].astype(int)]
         info = self.episodes.info(rows, outcome, scenario)
         if self.autoreset_mode == AutoresetMode.SAME_STEP and "reward_terms" in info:
@@ -119,7 +120,7 @@ class DriveVectorEnv(gym.vector.VectorEnv):
     def poses(self, envs: Any = None) -> SimulatorState:
         """The state of all envs, without their logs, paths and traffic."""
         batch = self.episodes.batch
-        at, rows = batch.at.state, batch.rows[: batch.reported].astype(np.float64)
+        at, rows = batch.at.state, batch.rows.astype(np.float64)
         return SimulatorState(
             xy=np.column_stack([rows[at.pose.x], rows[at.pose.y]]),
             valid=self._all,

@@ -1,60 +1,29 @@
-"""A batch of episodes behind NumPy arrays: the one engine of the Gymnasium envs and of `evaluate`.
+"""A batch of episodes behind NumPy arrays: the one engine of the Gymnasium envs and of `evaluate`."""
 
-A small batch is bound by the cost of each array passed to XLA, so state and results travel as one matrix.
-It runs on the CPU, where those arrays are, and leaves any GPU to the learner.
-"""
-
-import functools
-import math
 import weakref
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from routegym import checks
 from routegym.arrays import Array
-from routegym.envs.engine import compiled, cpu
-from routegym.envs.engine.calls import to_device
-from routegym.envs.engine.filling import aligned
-from routegym.envs.engine.packing import Packing
 from routegym.envs.engine.pool import Pool
-from routegym.envs.parts import Entry
-from routegym.envs.simulator import Simulator
-from routegym.envs.state import EnvState, terms_type
+from routegym.envs.engine.stepper import Stepper, blank, each, packing_of
+from routegym.envs.state import terms_type
 from routegym.reward import Outcome
 from routegym.scenarios import Scenario
 from routegym.scenarios.delays import Delays
 from routegym.state import SimulatorState
 from routegym.wrappers.trace import Trace
 
-_MIN_SHARE = 96  # envs that are worth a thread's hand-over
-_BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
-_CALL_BYTES = 2**20  # of observations from one call, so that they are copied out while still in a cache
 _CACHED_PATHS = 512  # scenarios
 
 
-class Column(NamedTuple):
-    """What the matrix holds for each env."""
+class _Starts(NamedTuple):
+    """The first step of each scenario that new episodes are drawn from."""
 
-    action: Array
-    reward: Array
-    terms: Array  # (envs, terms)
-    route_progress: Array
-    off_route_distance: Array
-    contact: Array
-    state: EnvState
-
-
-def each(function: Callable[..., Any], observation: Any, *others: Any) -> Any:
-    """`function` of an observation's array or of each in its dict, and of the same array of `others`."""
-    if isinstance(observation, dict):
-        return {key: function(array, *(other[key] for other in others)) for key, array in observation.items()}
-    return function(observation, *others)
+    rows: np.ndarray
+    rest: np.ndarray
+    observation: Any
 
 
 def of_env(observations: Any, env: int) -> Any:
@@ -64,163 +33,93 @@ def of_env(observations: Any, env: int) -> Any:
     return observations[env, ...]
 
 
-def _packing(simulator: Simulator) -> Packing[Column]:
-    def example(simulator: Simulator) -> Column:
-        state, number = simulator._first_state(jnp.zeros(1, jnp.int32)), jnp.zeros(1, jnp.float32)
-        terms = jnp.zeros((1, len(terms_type(tuple(simulator.parts.terms))._fields)), jnp.float32)
-        return Column(jnp.zeros((1, 2), jnp.float32), number, terms, number, number, number, state)
-
-    return Packing(jax.eval_shape(example, simulator))
-
-
-def _step(static: Any, arrays: Any, matrix: Array) -> tuple[Array, Any]:
-    """`autoreset_step`, in which an episode that has ended starts the scenario that its state names."""
-    simulator = Simulator.tree_unflatten(static, arrays)
-    packing = _packing(simulator)
-    given = packing.unpack(matrix)
-    state, step = simulator._autoreset_step(given.state, given.action, given.state.scenario)
-    column = Column(
-        action=given.action,
-        reward=step.reward,
-        terms=jnp.column_stack(step.reward_terms),
-        route_progress=step.route_progress,
-        off_route_distance=step.off_route_distance,
-        contact=step.contact,
-        state=state,
-    )
-    return packing.pack(column), step.observation
-
-
-def _compiled(static: Any, block: int, count: int) -> Any:
-    """`_step` on `count` envs, `block` at a time."""
-    _, _, parts = static
-    if not parts.fit_one_kernel:
-        return jax.jit(functools.partial(_step, static))
-
-    def step(arrays: Any, matrix: Array) -> tuple[Array, Any]:
-        def one_block(number: Array, results: tuple[Array, Any]) -> tuple[Array, Any]:
-            first, step_block = number * block, cpu.loop_body(functools.partial(_step, static))
-            new = step_block(arrays, lax.dynamic_slice_in_dim(matrix, first, block))
-            return jax.tree.map(
-                lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), results, new
-            )
-
-        if count == block:
-            return _step(static, arrays, matrix)
-        blanks = jnp.empty_like(matrix), _blank(jnp, parts.observation, count)
-        return lax.fori_loop(0, count // block, one_block, blanks)
-
-    return cpu.jit(step)
-
-
-def _blank(xp: Any, entries: Entry | dict[str, Entry], count: int) -> Any:
-    return each(lambda entry: xp.empty((count, *entry.shape), entry.dtype), entries)
-
-
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(checks.cores(), "routegym")
-
-
 class Batch:
     """`count` episodes in the scenarios of a pool. `rows` and `observation` are new arrays after each step.
 
-    `at` is a `Column` of the rows of each field, so `rows[at.state.outcome]` holds the outcomes. The first `reported`
-    rows hold all that the fronts report.
+    `rows` holds all that the fronts report. `at` is a `Column` of the rows of each field, so `rows[at.state.outcome]`
+    holds the outcomes.
     """
 
     at: Any
-    reported: int
 
     def __init__(self, pool: Pool, count: int):
         self.pool, self.count = pool, count
         self.term_names: tuple[str, ...] = terms_type(tuple(pool.parts.terms))._fields
         self.rows = np.zeros((0, count), np.float32)
-        self.observation = _blank(np, pool.parts.observation, count)
-        self._starts: tuple[Simulator, np.ndarray, Any] | None = None
-        self._simulator: Simulator | None = None
+        self.observation = blank(np, pool.parts.observation, count)
+        self._rest: list[Array] = []  # of the state, in the stepper's shares
+        self._whole: tuple[list[Array], np.ndarray] | None = None  # the last of those that was read, and its join
+        self._stepper: Stepper | None = None
+        self._starts: _Starts | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_starts": None, "_simulator": None, "_call": None}
+        rest = [self._joined(self._rest)] if self._rest else []
+        return {**self.__dict__, "_rest": rest, "_whole": None, "_stepper": None, "_starts": None}
 
     def start(self, places: np.ndarray, envs: np.ndarray | None = None) -> None:
         """Start the scenarios at `places` in all envs, or in place in the given ones."""
+        stepper = self._ready()
         if envs is None:
-            self.rows, self.observation = self._first_steps(places)
+            self.rows, self._rest, self.observation = self._first_steps(stepper, places)
             return
-        if self._starts is None or self._starts[0] is not self.pool.on_host:
-            drawn = self.pool.first + np.arange(self.pool.count)
-            blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
-            rows, observations = zip(*map(self._first_steps, blocks), strict=True)
-            self._starts = self.pool.on_host, np.concat(rows, axis=1), each(lambda *a: np.concat(a), *observations)
-        _, first_rows, first_observations = self._starts
-        chosen = places - self.pool.first
-        self.rows[:, envs] = first_rows[:, chosen]
-        each(lambda now, first: now.__setitem__(envs, first[chosen]), self.observation, first_observations)
+        starts = self._starts = self._starts or self._all_first_steps(stepper)
+        chosen, rest = places - self.pool.first, self._joined(self._rest)
+        self.rows[:, envs], rest[envs] = starts.rows[:, chosen], starts.rest[chosen]
+        self._rest = stepper.split(rest)
+        each(lambda now, first: now.__setitem__(envs, first[chosen]), self.observation, starts.observation)
 
     def step(self, actions: np.ndarray) -> None:
         """Apply `actions` (envs, 2). An episode that has ended starts the scenario that its state names instead."""
+        stepper = self._ready()
         self.rows[self.at.action] = actions.T
-        self.rows, self.observation = self._run(self.rows)
+        self.rows, self._rest, self.observation = stepper.step(self.rows, self._rest)
 
-    def _first_steps(self, places: np.ndarray) -> tuple[np.ndarray, Any]:
-        if not len(self.rows):
-            packing = _packing(self.pool.on_host)
-            self.at, self._height, self.reported = packing.at, packing.size, packing.at.state.in_goal + 1
-        rows = np.zeros((self.count, self._height), np.float32).T
+    def _ready(self) -> Stepper:
+        """The stepper for the scenarios that the pool holds now."""
+        if self._stepper is None or self._stepper.simulator is not self.pool.on_host:
+            self._stepper, self._starts = Stepper(self.pool.on_host, self.count), None
+            if self._rest:
+                self._rest = self._stepper.split(self._joined(self._rest))
+            else:
+                packing = packing_of(self.pool.on_host)
+                self.at, self._sizes = packing.at, packing.sizes
+        return self._stepper
+
+    def _joined(self, rest: list[Array]) -> np.ndarray:
+        return np.concat([np.asarray(share) for share in rest])[: self.count]
+
+    def _first_steps(self, stepper: Stepper, places: np.ndarray) -> tuple[np.ndarray, list[Array], Any]:
+        rows = np.zeros((self._sizes.rows, self.count), np.float32)
         rows[self.at.state.scenario] = places
         rows[self.at.state.outcome] = Outcome.ENV_ENDED
-        return self._run(rows)
+        return stepper.step(rows, stepper.split(np.zeros((self.count, self._sizes.rest), np.float32)))
 
-    def _run(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        if self._simulator is not self.pool.on_host:
-            self._prepare()
-        if self._size == self.count <= _MIN_SHARE:
-            matrix, observation = self._call(rows.T)
-            return np.array(matrix).T, each(np.array, observation)
-        matrix, observations = aligned(rows.T.shape, np.float32), _blank(np, self.pool.parts.observation, self.count)
-
-        def work(envs: slice) -> None:
-            count = envs.stop - envs.start
-            part, observation = self._call(_lengthened(rows.T[envs], self._size))
-            matrix[envs] = np.asarray(part)[:count]
-            each(lambda whole, part: np.copyto(whole[envs], np.asarray(part)[:count]), observations, observation)
-
-        def take_turns() -> None:
-            for envs in waiting:
-                work(envs)
-
-        waiting = iter(self._shares)
-        jobs = [_threads().submit(take_turns) for _ in range(self._cores - 1)]
-        take_turns()
-        for job in jobs:
-            job.result()
-        return matrix.T, observations
-
-    def _prepare(self) -> None:
-        """Split the batch evenly between the CPU's cores, in whole blocks."""
-        arrays, static = self.pool.on_host.tree_flatten()
-        self._cores = max(min(checks.cores(), self.count // _MIN_SHARE), 1)
-        size = sum(array.nbytes for array in jax.tree.leaves(self.observation))
-        share = math.ceil(self.count / (self._cores * math.ceil(size / self._cores / _CALL_BYTES)))
-        block = _BLOCK if share > _MIN_SHARE else math.ceil(share / math.ceil(share / _BLOCK))
-        self._size = block * math.ceil(share / block)
-        arrays = to_device(arrays, cpu.device)
-        self._call = functools.partial(compiled.shared(_compiled, static, block, self._size, arrays=arrays), arrays)
-        self._simulator = self.pool.on_host
-        self._shares = [slice(begin, min(begin + self._size, self.count)) for begin in range(0, self.count, self._size)]
+    def _all_first_steps(self, stepper: Stepper) -> _Starts:
+        drawn = self.pool.first + np.arange(self.pool.count)
+        blocks = np.resize(drawn, (-(-len(drawn) // self.count), self.count))
+        rows, rests, observations = zip(*(self._first_steps(stepper, places) for places in blocks), strict=True)
+        return _Starts(
+            rows=np.concat(rows, axis=1),
+            rest=np.concat([self._joined(rest) for rest in rests]),
+            observation=each(lambda *arrays: np.concat(arrays), *observations),
+        )
 
     def scenario(self, env: int) -> Scenario:
         return self.pool.scenario(int(self.rows[self.at.state.scenario, env]))
 
     def column(self, env: int) -> list[float]:
-        """One env's reported rows."""
-        return self.rows[: self.reported, env].tolist()
+        """One env's part of `rows`."""
+        return self.rows[:, env].tolist()
 
     def delays(self, envs: int | slice | np.ndarray = slice(None)) -> Delays | None:
         """The road users that are held up in these envs now, for `Scenario.others`; `None` under replay."""
         at = self.at.state.delays
-        return at and Delays(*(self.rows[rows, envs].T.copy() for rows in at))
+        if at is None:
+            return None
+        if self._whole is None or self._whole[0] is not self._rest:
+            self._whole = self._rest, self._joined(self._rest)
+        rest = self._whole[1][envs]
+        return Delays(*(rest[..., span].copy() for span in at))
 
     def state(self, env: int, column: list[float] | None = None) -> SimulatorState:
         """One env's state in full: now, or when it had an earlier `column` of this episode."""
@@ -251,13 +150,6 @@ class Batch:
         at, pose = self.at, self.at.state.pose
         rows = pose.x, pose.y, pose.yaw, at.route_progress, at.off_route_distance
         return *(column[row] for row in rows), *column[at.terms]
-
-
-def _lengthened(matrix: np.ndarray, count: int) -> np.ndarray:
-    """The same for `count` envs, of which the last ones may repeat."""
-    if len(matrix) == count:
-        return matrix
-    return matrix.take(np.arange(count), axis=0, out=aligned((count, matrix.shape[1]), np.float32), mode="clip")
 
 
 _recent_paths: weakref.WeakKeyDictionary[Scenario, Any] = weakref.WeakKeyDictionary()
