@@ -2,12 +2,15 @@
 
 import gzip
 import json
+import time
 
 import gymnasium as gym
 import jax
 import numpy as np
 import pytest
 from helpers import car, lane, python, scene
+
+from routegym.envs.engine.threads import share_out
 
 STEP_AND_REPORT = """
 import json, warnings
@@ -39,6 +42,27 @@ def test_a_step_runs_as_one_kernel(generated, tmp_path, count, crowded):
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     kernels = [event["name"] for event in events if "hlo_op" in event.get("args", {})]
     assert len(kernels) == 1, kernels
+
+
+def test_nothing_is_compiled_after_the_first_reset(generated, caplog):
+    envs = gym.make_vec("routegym/RouteDrive-v0", 64, scenarios=generated, autoreset_mode="SameStep")
+    envs.reset(seed=0)
+    with jax.log_compiles():
+        ended = sum(envs.step(np.ones((64, 2)))[2].sum() for _ in range(40))
+    assert ended
+    assert "Compiling" not in caplog.text
+
+
+def test_shared_work_is_all_done_once_and_an_error_reaches_the_caller():
+    done = []
+
+    def work(index):
+        time.sleep(0.001)
+        done.append(1 / (index - 7))
+
+    with pytest.raises(ZeroDivisionError):
+        share_out(work, 20, threads=3)
+    assert sorted(done) == sorted(1 / (index - 7) for index in range(20) if index != 7)
 
 
 @pytest.mark.slow

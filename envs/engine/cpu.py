@@ -65,10 +65,14 @@ def loop_body(function: Callable[..., Any]) -> Callable[..., Any]:
     return _marked(function) if within_kernel() else function
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit(function)` for `device()`, compiled into a single kernel. It must not scatter, or meet a NaN."""
+def jit(function: Callable[..., Any], one_kernel: bool = True) -> Callable[..., Any]:
+    """`jax.jit(function)` for `device()`. To be `one_kernel`, it must not scatter, or meet a NaN."""
+    # Otherwise an argument that is now a NumPy array and now a JAX one would have it compiled twice.
+    on_device = functools.partial(jax.jit, in_shardings=jax.sharding.SingleDeviceSharding(device()))
+    if not one_kernel:
+        return on_device(function)
     if not _has_single_kernels():
-        return jax.jit(function, compiler_options=_tuning())
+        return on_device(function, compiler_options=_tuning())
 
     def as_kernel(*arguments: Any) -> Any:
         token = _within_kernel.set(True)
@@ -77,7 +81,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _within_kernel.reset(token)
 
-    return jax.jit(_marked(as_kernel), compiler_options=_tuning() | _ONE_THREAD | _no_library())
+    return on_device(_marked(as_kernel), compiler_options=_tuning() | _ONE_THREAD | _no_library())
 
 
 def fits_one_kernel(program: Any) -> bool:

@@ -156,4 +156,4 @@ def _compiled(static: Any, block: int, count: int) -> Any:
         packed, observation = _step(simulator, packed) if whole else _in_blocks(simulator, packed, block)
         return packed.rows, packed.rest, observation
 
-    return cpu.jit(step) if parts.fit_one_kernel else jax.jit(step)
+    return cpu.jit(step, parts.fit_one_kernel)

@@ -1,6 +1,6 @@
 """Sharing the work of one step between threads.
 
-A `ThreadPoolExecutor` passes the GIL to and fro several times for each job, which takes a tenth of a large batch's step.
+A `ThreadPoolExecutor` passes the GIL to and fro several times for each job, which takes a tenth of a step.
 """
 
 import functools
