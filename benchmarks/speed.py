@@ -121,9 +121,9 @@ def comfort(context):
 
 
 def like_pufferlibs(context):
-    """63 road users and 200 road edges, in any order: 1,556 numbers."""
+    """63 road users and 200 road edges, in any order: 1,956 numbers."""
     users, edges = context.road_users(63, ordered=False), context.road_edges(200, ordered=False)
-    return users._asdict() | {"edge starts": edges.start, "edge ends": edges.end}
+    return users._asdict() | {"edge points": edges.xy, "edge starts": edges.start, "edge ends": edges.end}
 
 
 def own_observations(args):

@@ -94,7 +94,7 @@ class Sight(NamedTuple):
         records, body = self.world.road_edges(self.senses.body), self.senses.body.across()
         usual, most = EDGES_AT_ONCE, MAX_EDGES_IN_RANGE
         found = nearest(records, squared_distances, body, k, EDGE_RANGE_M, usual, most, most, ordered)
-        x, y, dx, dy, *_ = records.at(found.index)
+        x, y, dx, dy, *_ = found.fields(records)
         x, y = body.sees(x, y)
         dx, dy = to_frame(dx, dy, body.cos, body.sin)
         share, _ = project(-x, -y, dx, dy)

@@ -70,7 +70,7 @@ def neighbours(world: Lookup, traffic: Traffic, body: Body, k: int, ordered: boo
         to_late = jnp.where(seen, _squared_gaps(body, late.users, layout.heights), jnp.inf)
     found = nearest(records, squared_gaps, inputs, k, RANGE_M, layout.users, layout.crowd, limit, ordered, to_late)
     place = found.index - (limit - HELD)  # among those who are held up, unless it is negative
-    users = traffic.moved_on(RoadUser(*records.at(jnp.where(place < 0, found.index, 0))))
+    users = traffic.moved_on(RoadUser(*found.fields(records)))
     if late:
         held = late.at(jnp.maximum(place, 0))
         users = jax.tree.map(lambda on_log, held: jnp.where(place < 0, on_log, held), users, held)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routegym.arrays import padded_runs, ranges
+from routegym.envs.context import MAX_NEAREST
 from routegym.envs.engine.bank import (
     CHUNK,
     EDGE_CELL_M,
@@ -87,7 +88,7 @@ def build_part(scenarios: Sequence[Scenario], layout: Layout) -> Part:
         values=0,
         starts=0,
         points=layout.window + 1,
-        traffic=max(layout.users, layout.crowd_places),
+        traffic=max(layout.crowd_places, MAX_NEAREST),
         road=CHUNK,
         segments=max(CHUNK, layout.edges),
     )

@@ -10,7 +10,7 @@ from jax import lax
 
 from routegym.arrays import BLOCK, Array
 from routegym.envs.engine import cpu
-from routegym.envs.engine.ragged import Records, Runs, folded, only_for, ranked, select, settled, sweep, take
+from routegym.envs.engine.ragged import Records, Runs, folded, only_for, ranked, select, settled, sweep
 
 _NONE = 2**31 - 1
 _FEW = 24  # up to this many, repeated minima beat a sorting network
@@ -22,6 +22,21 @@ class Nearest(NamedTuple):
     index: Array  # in the run; 0 where not `present`
     present: Array
     at_zero: Array
+    ordered: bool
+
+    def fields(self, records: Records) -> list[Array]:
+        """Each field of these records. It means nothing where they are not `present`, or are not of the run."""
+        index = jnp.where(self.index < records.runs.length[:, None], self.index, 0)
+        if self.ordered:
+            return records.at(index)
+
+        def gathered(runs: Runs, index: Array) -> list[Array]:
+            return records._replace(runs=runs).at(index)
+
+        # Most runs are short enough to be taken as they lie, which is far faster.
+        k = index.shape[1]
+        moved = (self.present & (self.index != jnp.arange(k))).any(axis=1)
+        return only_for(gathered, records.window(0, k), (records.runs, index), moved)
 
 
 def nearest(
@@ -84,7 +99,7 @@ def nearest(
         else:
             best = with_the_rest(best, given, rounds)
     present = best < beyond
-    return Nearest(settled(jnp.where(present, best & (limit - 1), 0)), present, best < limit)
+    return Nearest(settled(jnp.where(present, best & (limit - 1), 0)), present, best < limit, ordered)
 
 
 def _padded(keys: Array, k: int) -> Array:
@@ -115,14 +130,24 @@ def _smallest(k: int, *parts: Array) -> Array:
 
 
 def _sorted(keys: Array) -> Array:
-    """Each row in order, by a bitonic network that takes all the envs through a comparison at once."""
+    """Each row in order, by a bitonic network."""
     levels = (keys.shape[1] - 1).bit_length()
     stages = np.array([(2 << level, 1 << step) for level in range(levels) for step in range(level, -1, -1)], np.int32)
-    index = jnp.arange(1 << levels, dtype=jnp.int32)
+    width, margin = 1 << levels, 1 << levels >> 1
+    index = jnp.arange(width, dtype=jnp.int32)
 
-    def compare(stage: Array, columns: Array) -> Array:
+    # With a margin on each side, every key's partner is in one of two slices, which are faster than a gather.
+    def compared(stage: Array, rows: Array) -> Array:
         block, stride = lax.dynamic_index_in_dim(stages, stage, keepdims=False)
-        partners, takes_less = take(columns, index ^ stride), (index & stride == 0) == (index & block == 0)
-        return jnp.where(takes_less[:, None], jnp.minimum(columns, partners), jnp.maximum(columns, partners))
+        own, later, earlier = (lax.dynamic_slice_in_dim(rows, margin + by, width, 1) for by in (0, stride, -stride))
+        partners, takes_less = (
+            jnp.where(index & stride == 0, later, earlier),
+            (index & stride == 0) == (index & block == 0),
+        )
+        return jnp.where(takes_less, jnp.minimum(own, partners), jnp.maximum(own, partners))
 
-    return lax.fori_loop(np.int32(0), np.int32(len(stages)), cpu.loop_body(compare), _padded(keys, 1 << levels).T).T
+    def next_stage(stage: Array, rows: Array) -> Array:
+        return lax.dynamic_update_slice_in_dim(rows, cpu.loop_body(compared)(stage, rows), margin, axis=1)
+
+    rows = jnp.pad(_padded(keys, width), ((0, 0), (margin, margin)))
+    return lax.fori_loop(np.int32(0), np.int32(len(stages)), next_stage, rows)[:, margin : margin + width]

@@ -26,7 +26,7 @@ from routegym.envs.state import EnvState, terms_type
 
 _MIN_SHARE = 96  # envs that are worth a thread's hand-over
 _BLOCK = 32  # envs whose temporaries stay in a core's nearest caches
-_CALL_BYTES = 2**20  # of observations from one call, so that they are copied out while still in a cache
+_CALL_BYTES = 2**23  # of observations from one call, which are held twice until they are copied out
 
 
 class Column(NamedTuple):
