@@ -174,7 +174,7 @@ def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ..
 
         return fill(next_env, usual, np.int32(-1), chosen, axis=0)[0]
 
-    size = min(count, max(_MIN_GROUP // 2, count // 32))
+    size = min(count, max(_MIN_GROUP // 2, count // 8))
     order = jnp.sort(envs - cost * count, stable=False) % count
 
     def next_group(number: Array, results: Carry) -> Carry:
