@@ -5,12 +5,16 @@ not depend on how a map was cropped, or on how its lanes were cut into pieces. S
 what is computed here must stay as it is.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from routegym.scenarios.scenario import Scene
 
 SAME_ROAD = 8  # landmarks in common: about 40 m of one lane. Unrelated maps that overlap share a few by chance.
 
+_AXIS_M = 20.0  # to either side of an axis: the width of a road that is drawn along it
+_AXIS_SIN = 0.05  # 3 degrees
 _GRID_M = 10.0
 _GRID_OFFSET_M = 3.37  # made-up roads lie on round numbers, where rounding errors would decide the cell
 _POSITION_BIN_M = 0.5
@@ -19,8 +23,20 @@ _BIN_OFFSETS = (0.23, 0.73)  # in bins; values on either side of an edge of one 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # a large odd number, to hash several integers into one
 
 
-def landmarks(scene: Scene) -> np.ndarray:
-    """The distinct landmarks of a scene's road."""
+class Landmarks(NamedTuple):
+    """A scene's distinct landmarks. Made-up maps begin along the x or y axis, so lanes there coincide by chance."""
+
+    on_axes: np.ndarray
+    elsewhere: np.ndarray
+
+    @property
+    def enough_on_axes(self) -> float:
+        """How many of `on_axes` another scene must have, to be of the same place for that alone: half of the road."""
+        return max(SAME_ROAD, (len(self.on_axes) + len(self.elsewhere)) / 2)
+
+
+def landmarks(scene: Scene) -> Landmarks:
+    """The landmarks of a scene's road."""
     start = scene.road[:, 0:2] + scene.origin - _GRID_OFFSET_M
     end = scene.road[:, 3:5] + scene.origin - _GRID_OFFSET_M
     step = end - start
@@ -43,4 +59,8 @@ def landmarks(scene: Scene) -> np.ndarray:
     hashed = np.zeros(position_bin.shape, np.uint64)
     for part in (binning, axis, line, position_bin, direction_bin):
         hashed = (hashed + part.astype(np.int64).view(np.uint64)) * _MIXER
-    return np.unique(hashed.view(np.int64))
+    marks = hashed.view(np.int64)
+
+    parallel = abs(np.sin(direction - axis * np.pi / 2)) < _AXIS_SIN
+    on_axes = parallel & (abs(position + _GRID_OFFSET_M) < _AXIS_M)
+    return Landmarks(np.unique(marks[:, on_axes]), np.unique(marks[:, ~on_axes]))

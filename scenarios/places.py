@@ -50,6 +50,7 @@ def places_of(scenarios: "ScenarioSet") -> np.ndarray:
     sweep = _Sweep()
     for index in progress_bar(sorted(west_edges, key=west_edges.__getitem__), desc="comparing roads", unit="scene"):
         sweep.add(int(recording[index]), scenarios[index].scene)
+    sweep.join_along_axes()
     first_of_place = np.arange(len(recordings))
     for members in sweep.places.subsets():
         first_of_place[list(members)] = min(members)
@@ -63,8 +64,8 @@ def footprint(scenarios: "ScenarioSet") -> Footprint:
     marks = [np.empty(0, np.int64)]
     for _, scene in _mapped_scenes(scenarios, summary.generated):
         towns |= _towns(scene)
-        marks.append(landmarks(scene))
-        if len(marks) > _SCENES_AT_ONCE:
+        marks.extend(landmarks(scene))
+        if len(marks) > 2 * _SCENES_AT_ONCE:
             marks = [np.unique(np.concat(marks))]
     return Footprint(
         recordings=np.unique(summary.recording),
@@ -86,7 +87,9 @@ def unseen(scenarios: "ScenarioSet", seen: Footprint) -> "ScenarioSet":
                 maps = (name_hash(f"{town}-{number}") for number in _MAP_NUMBERS)
                 town_is_known[town] = name_hash(town) in seen.towns or not recordings.isdisjoint(maps)
             known[index] |= town_is_known[town]
-        known[index] |= _count_in(landmarks(scene), seen.landmarks) >= SAME_ROAD
+        marks = landmarks(scene)
+        known[index] |= _count_in(marks.elsewhere, seen.landmarks) >= SAME_ROAD
+        known[index] |= _count_in(marks.on_axes, seen.landmarks) >= marks.enough_on_axes
     place = places_of(scenarios)
     return scenarios[~np.isin(place, place[known])]
 
@@ -130,15 +133,21 @@ class _Sweep:
         self._recording_in: dict[str, int] = {}  # for each town
         self._recordings_at: dict[int, frozenset[int]] = {}  # for each landmark, one of each place that has it
         self._held: list[tuple[float, list[int]]] = []  # a heap of scenes' east edges and the landmarks they brought
+        # The recordings that have each set of landmarks on the axes, and how many of those are enough for them.
+        self._on_axes: dict[tuple[frozenset[int], float], set[int]] = collections.defaultdict(set)
 
     def add(self, recording: int, scene: Scene) -> None:
         self.places.add(recording)
         for town in _towns(scene):
             self.places.merge(recording, self._recording_in.setdefault(town, recording))
 
+        found = landmarks(scene)
+        if len(found.on_axes) >= SAME_ROAD:
+            self._on_axes[frozenset(found.on_axes.tolist()), found.enough_on_axes].add(recording)
+
         west, east = _x_range(scene)
         self._forget_west_of(west)
-        marks = landmarks(scene).tolist()
+        marks = found.elsewhere.tolist()
         heapq.heappush(self._held, (east, [mark for mark in marks if mark not in self._recordings_at]))
 
         nobody: frozenset[int] = frozenset()
@@ -154,6 +163,17 @@ class _Sweep:
         with_this = {recordings: self._places_of(recordings | {recording}) for recordings in counts}
         for mark, recordings in zip(marks, owners, strict=True):
             self._recordings_at[mark] = with_this[recordings]
+
+    def join_along_axes(self) -> None:
+        """Join each scene that lies mostly on the axes with those that have enough of it, once all are added."""
+        for (marks, enough), recordings in self._on_axes.items():
+            if len(marks) < enough:
+                continue
+            first = min(recordings)
+            for (other_marks, _), others in self._on_axes.items():
+                if len(marks & other_marks) >= enough:
+                    for other in others:
+                        self.places.merge(first, other)
 
     def _forget_west_of(self, x: float) -> None:
         while self._held and self._held[0][0] < x:

@@ -71,6 +71,21 @@ def test_a_road_stays_together_however_it_is_named_cropped_and_sampled(made):
     assert groups(scenarios) == [["a", "b", "c"], ["beside"], ["crosses"]]
 
 
+@pytest.mark.parametrize("axes", [[0, 1], [1, 0]])
+def test_lanes_along_an_axis_join_maps_only_where_they_are_half_of_one(made, axes):
+    def road(name, *points):
+        return drive(name, np.array(points)[:, axes])
+
+    # The first two have 100 m in common, of 600 m and 400 m.
+    left = road("left", (-200, 1.75), (100, 1.75), (100, 301.75))
+    right = road("right", (0, 1.75), (200, 1.75), (200, -198.25))
+    crop, renamed = road("crop", (-200, 1.75), (-50, 1.75)), road("renamed", (0, 1.75), (200, 1.75), (200, -198.25))
+    scenarios = made(crop, left, right, renamed)
+    assert groups(scenarios) == [["crop", "left"], ["renamed", "right"]]
+    assert [scenario.name for scenario in unseen(scenarios, footprint(ScenarioSet([left])))] == ["right", "renamed"]
+    assert len(unseen(ScenarioSet([crop]), footprint(ScenarioSet([left])))) == 0
+
+
 def test_a_set_of_one_place_cannot_be_split():
     with pytest.raises(ValueError, match="at least 2 places, and this set has 1"):
         ScenarioSet([drive("a", east(0)), drive("b", east(0))]).split()
@@ -118,13 +133,14 @@ def test_no_real_test_episode_drives_along_a_lane_of_the_training_set(recorded):
         return np.column_stack([points[:-1], 3 * step / np.linalg.norm(step, axis=1, keepdims=True)])
 
     drives = {scenario: posed(scenario.log[:, :2] + scenario.origin) for scenario in recorded}
+    along_x_axis = {key: (abs(points[:, 1]) < 10) & (abs(points[:, 3]) < 0.3) for key, points in drives.items()}
     repeats = {}
     for road in {scenario.scene for scenario in recorded}:
         pieces = road.road.reshape(-1, 2, 3)[..., :2] + road.origin
         lanes = cKDTree(np.concat([posed(piece) for piece in pieces]))
         on_lanes = {key: lanes.query(points, distance_upper_bound=0.6)[0] < 0.6 for key, points in drives.items()}
-        # Unrelated maps lie over each other near the origin, where lanes can meet for a few car lengths.
-        repeats[road] = {scenario for scenario, on in on_lanes.items() if 0.5 * on.sum() > 25}
+        # Unrelated maps lie over each other near the origin: for a few car lengths, or for longer along the x axis.
+        repeats[road] = {key for key, on in on_lanes.items() if 0.5 * (on & ~along_x_axis[key]).sum() > 25}
     assert sum(scenario.scene is not road for road in repeats for scenario in repeats[road]) > 100
     for seed in range(20):
         train, test = recorded.split(0.2, seed)
