@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
         """From the arguments `min_<name>` and `max_<name>`, either of which may be left out."""
         bounds = cls(
             0.0 if low is None else checks.non_negative(f"min_{name}", low),
-            math.inf if high is None or high == math.inf else checks.non_negative(f"max_{name}", high),
+            math.inf if high is None or high == math.inf else _upper(f"max_{name}", high),
         )
         if bounds.low > bounds.high:
             raise ValueError(f"min_{name} ({low}) must not be above max_{name} ({high})")
@@ -33,6 +33,13 @@ class Bounds(NamedTuple):
 
     def hold(self, value: float) -> bool:
         return self.low <= value <= self.high
+
+
+def _upper(name: str, value: float) -> float:
+    try:
+        return checks.non_negative(name, value)
+    except ValueError:
+        raise ValueError(f"{name} must be a number of at least 0, or infinity, not {value!r}") from None
 
 
 def matching(scenarios: Iterable[Scenario], seconds: Bounds, turn: Bounds, drivable: bool | None) -> np.ndarray:

@@ -110,6 +110,20 @@ def test_a_log_is_drivable_within_the_cars_limits_on_the_road_and_clear_of_other
     assert names(scenarios.filter(drivable=False)) == names(impossible)
 
 
+@pytest.mark.parametrize("step", [1, 50, 100])
+@pytest.mark.parametrize("jump", [(4, 0), (2, 0), (0, 1.6)])
+def test_a_log_that_jumps_is_not_drivable(step, jump):
+    xy = np.arange(101)[:, None] * (1.0, 0) + (0, -0.8)
+    xy[step:] += jump
+    assert len(ScenarioSet([scenario("jumps", xy, yaw=0.0)]).filter(drivable=True)) == 0
+
+
+@pytest.mark.parametrize(("speed", "yaw", "kept"), [(10, 1.2, 0), (10, -0.5, 0), (1, 1.2, 0), (10, 0.1, 1)])
+def test_a_drivable_log_points_the_way_that_it_moves(speed, yaw, kept):
+    xy = np.arange(101)[:, None] * (speed / 10, 0)
+    assert len(ScenarioSet([scenario("slides", xy, yaw=yaw)]).filter(drivable=True)) == kept
+
+
 def test_jitter_does_not_make_a_log_undrivable(possible):
     stop = possible[1]
     noise = np.random.default_rng(0).normal(0, [0.03, 0.03, 0, 0], stop.log.shape).astype(np.float32)
@@ -151,7 +165,8 @@ def test_a_pack_is_filtered_one_scenario_at_a_time_and_stays_on_disk(generated, 
     [
         ({"min_seconds": -1}, "min_seconds"),
         ({"max_turn": np.nan}, "max_turn"),
-        ({"max_seconds": "long"}, "max_seconds"),
+        ({"max_seconds": "long"}, "max_seconds must be a number of at least 0, or infinity"),
+        ({"min_seconds": np.inf}, "min_seconds must be a finite number"),
         ({"min_seconds": 9, "max_seconds": 3}, r"min_seconds \(9\) must not be above max_seconds \(3\)"),
         ({"min_turn": 45}, "min_turn is in radians"),
         ({"drivable": "yes"}, "drivable must be True, False or None"),
