@@ -17,6 +17,11 @@ _OPTIONS_M_S2 = np.array([2.35, 1.2, 0, -1.3, -2.6, -_FIRM_BRAKING_M_S2, -6])  #
 _GAIN_PER_S = 1.5  # acceleration for each m/s that the speed is off
 _UNDER_LIMIT_M_S = 0.01  # so that rounding costs no pay
 _BEFORE_LINE_M = 0.5
+_STANDING_M_S = 0.3
+_BESIDE_M = 2.0  # sideways, from centre to centre: two cars that are farther apart can pass
+_PASSING_S = 0.5  # a slower car that will be behind so soon is quicker to pass than to fall back from
+_ROUGHLY_COS, _PARALLEL_COS = 0.7, 0.99  # 45 and 8 degrees
+_BEND_SIN = 0.03  # below this the road is straight, and a route that meets an oncoming car has pulled out
 _HORIZON_S = np.arange(1, 13) * 0.25
 # Margins are added to the car's size: some metres, and some seconds times its speed.
 _LENGTH_MARGIN = (3.0, 0.9)
@@ -85,6 +90,26 @@ def _for_the_light(view: View) -> np.ndarray:
     return np.where(stops, np.where(distance > _BEFORE_LINE_M, approach, np.minimum(approach, 0)), np.inf)
 
 
+def _left_behind(view: View) -> np.ndarray:
+    """(..., users): those for whom braking would not help: followers, and whoever the car has passed or is passing."""
+    x, y, vx, vy, cos, *_ = np.moveaxis(view.users, -1, 0)
+    same_way = cos > _ROUGHLY_COS
+    follows = same_way & (abs(y) < _BESIDE_M)
+    stands = np.hypot(vx + view.speed[..., None], vy) < _STANDING_M_S
+    overtaken = same_way & (vx < 0) & (x + vx * _PASSING_S < 0) & (abs(y) >= _BESIDE_M)
+    return ((x < 0) & (follows | stands)) | overtaken
+
+
+def _oncoming_round_a_bend(view: View) -> np.ndarray:
+    """(..., users): those who keep to a lane beside the route, but whose velocity points across the bend."""
+    ux, uy, _, _, ucos, usin, *_ = np.moveaxis(view.users, -1, 0)
+    x, y, cos, sin = _on_route(view, np.hypot(ux, uy))
+    _, left = to_frame(ux - x, uy - y, cos, sin)
+    beside = (ucos * cos + usin * sin < -_PARALLEL_COS) & (abs(left) > _BESIDE_M)
+    under_way = view.speed[..., None] > _STANDING_M_S  # a car that stands lets them pass before it moves off
+    return under_way & beside & (ux > 0) & (ucos < -_ROUGHLY_COS) & (abs(usin) > _BEND_SIN)
+
+
 def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
     """The greatest acceleration up to `wanted` that meets nobody, if everyone keeps their velocity."""
     options, speed = np.minimum(_OPTIONS_M_S2, wanted[..., None]), view.speed[..., None, None]
@@ -95,7 +120,7 @@ def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
     time, own = _HORIZON_S[:, None], [side[..., None, None, None] for side in (view.length, view.width)]
     gap = to_frame(ux + (vx + speed[..., None]) * time - x, uy + vy * time - y, cos, sin)
     heading = to_frame(ucos, usin, cos, sin)
-    counts = (length > 0) & ~((ux < 0) & (ucos > 0.7) & (abs(uy) < 2))  # not nobody, and not a follower
+    counts = (length > 0) & ~(_left_behind(view) | _oncoming_round_a_bend(view))[..., None, None, :]
     wider = np.minimum(_WIDTH_MARGIN[0] + _WIDTH_MARGIN[1] * speed[..., None], _MAX_WIDTH_MARGIN_M)
 
     def met(metres: float, seconds: float) -> np.ndarray:
