@@ -7,7 +7,7 @@ from scipy.spatial import cKDTree
 
 from routegym.arrays import ranges
 from routegym.geometry import arc_lengths, directions, norm, to_frame
-from routegym.scenarios import walks
+from routegym.scenarios import stopping, walks
 from routegym.scenarios.builder import Builder
 from routegym.scenarios.lanes import quick_tree
 from routegym.scenarios.maps import Map
@@ -51,7 +51,12 @@ class Drives:
             made = self._driven(rng, ways, *route, name=f"drive-{seed}-{index}")
             if made is not None and ROUTE_M[0] <= arc_lengths(made.log)[-1] <= ROUTE_M[1]:
                 return made
-        raise Unusable(f"no route of {ROUTE_M[0]:.0f} m or more that a car can drive was found in {_ATTEMPTS} tries")
+        reason = f"no route of {ROUTE_M[0]:.0f} m or more that a car can drive was found in {_ATTEMPTS} tries"
+        if closed := [light for light in self.map.lights if stopping.lets_nobody_pass(light)]:
+            x, y = closed[0].stop[:2]
+            reason += f": the light at ({x:.1f}, {y:.1f}) is always red, or never green for long enough to pass"
+            reason += f", as are {len(closed) - 1} more" * (len(closed) > 1)
+        raise Unusable(reason)
 
     def _route(self, rng: np.random.Generator, ways: Ways, patience_used: float) -> tuple[Way, np.ndarray] | None:
         """A smooth way to drive, and the nodes that it passes; or `None`, if this one will not do."""

@@ -10,6 +10,7 @@ from routegym.scenarios.recording import Light
 BUMPER_M = 2.6  # from the centre of the longest made-up car to its front
 _SHORT_OF_THE_LINE_M = 1.5  # where a car stands at red
 _REACTION_S = 0.7  # to green
+_MOVING_OFF_S = 2.0  # from standing at red to being over the line
 _BEFORE_RED_S = 2.0  # by when a car has crossed: early in the yellow, where it is too late to stop in comfort
 _LONGEST_YELLOW_S = 4.0  # for all of which a careful driver may stop
 _RESTART_S = 5.0  # lost in moving off behind a short queue
@@ -42,6 +43,12 @@ def clear_from(light: Light, time: float, seconds: float) -> float:
         if colour == "red" and duration > 0:
             time = max(time, begin)
     return math.inf
+
+
+def lets_nobody_pass(light: Light) -> bool:
+    """Whether a light stays red, or leaves it too briefly for a car that waits at it to get over the line."""
+    last_change = light.offset + sum(seconds for seconds, _ in light.cycle if seconds < math.inf)
+    return clear_from(light, last_change, _REACTION_S + _MOVING_OFF_S + _BEFORE_RED_S) == math.inf
 
 
 def obeying(drive: Drive, stops: Sequence[Stop], departs: float, head: Place) -> Drive | None:

@@ -12,7 +12,7 @@ from helpers import commonroad_xml, length
 import routegym
 from routegym.cli import main
 from routegym.envs import follow
-from routegym.scenarios import Lane, Map, Recording, generate, load, load_map
+from routegym.scenarios import Lane, Light, Map, Recording, generate, load, load_map
 from routegym.scenarios import lanes as module
 from routegym.scenarios.layouts import Layout
 
@@ -111,6 +111,14 @@ def test_a_split_keeps_a_maps_drives_together(drives, generated):
 def test_a_map_with_no_room_is_named():
     with pytest.raises(ValueError, match="yard: no route of 150 m"):
         generate(1, map=Map(Recording("yard", lanes=[Lane(np.array([(0.0, 0), (100, 0)]))])))
+
+
+@pytest.mark.parametrize("cycle", [[(30, "red")], [(30, "red"), (1, "green")]])
+def test_a_light_that_closes_the_only_route_is_named(cycle, monkeypatch):
+    monkeypatch.setattr("routegym.scenarios.drives._ATTEMPTS", 10)
+    lanes, lights = [Lane(np.array([(0.0, 5), (250, 5)]))], [Light(0, (125, 5), cycle)]
+    with pytest.raises(ValueError, match=r"the light at \(125.0, 5.0\) is always red"):
+        generate(1, map=Map(Recording("street", lanes=lanes, lights=lights)))
 
 
 @pytest.mark.slow
