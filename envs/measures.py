@@ -7,11 +7,11 @@ import numpy as np
 from routegym.envs.comfort import Comfort
 from routegym.envs.engine.batch import Batch
 from routegym.envs.readings import Reading
+from routegym.envs.rules import MAX_EXCESS_SPEED_M_S
 from routegym.reward import Outcome
 
 MIN_PROGRESS = 0.2  # so that standing still scores nothing
 SAFE_TIME_TO_COLLISION_S = 0.95
-MAX_EXCESS_SPEED_M_S = 2.23  # 5 mph
 _PROGRESS_WEIGHT, _SAFETY_WEIGHT, _SPEED_WEIGHT, _COMFORT_WEIGHT = 5, 5, 4, 2
 BLAMELESS = Outcome.GOAL, Outcome.TIME_LIMIT
 

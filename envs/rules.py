@@ -18,7 +18,7 @@ from routegym.reward.tracking import Location
 from routegym.scenarios.scenario import CREEP_M, STEP_S, Signal
 from routegym.wrappers.observation import room
 
-UNPAID_EXCESS_M_S = 2.23  # 5 mph: progress this far over the limit earns nothing
+MAX_EXCESS_SPEED_M_S = 2.23  # 5 mph: this far over the limit, progress earns nothing, nor does speed in the score
 _LONGEST_CROSSING_S = 1.0  # a car that takes longer over `CREEP_M` could have stopped there
 
 
@@ -117,7 +117,7 @@ def _less_for_offences(rules: Rules, payment: Payment) -> Payment:
     in_time = car.timestep + jnp.floor(steps_saved) <= rules.world.places.time_limit
     # On a shoulder, a car would get past all the traffic without looking.
     in_lanes = jnp.minimum(*room(rules.location)) >= 0
-    withheld = jnp.where(in_time & in_lanes, jnp.minimum(excess / UNPAID_EXCESS_M_S, 1), 1)
+    withheld = jnp.where(in_time & in_lanes, jnp.minimum(excess / MAX_EXCESS_SPEED_M_S, 1), 1)
     gained = payment.route_progress - (state.progress.frontier - state.progress.skipped)
     unpaid = state.offences.unpaid + withheld * gained
     goal = terms.goal * jnp.maximum(1 - unpaid, 0) * in_time

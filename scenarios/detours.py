@@ -4,13 +4,13 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from routegym.geometry import arc_lengths, directions, interpolate, norm, offset, smoothstep, to_frame
-from routegym.scenarios.lanes import LaneGraph
+from routegym.scenarios.lanes import PARALLEL_COS, LaneGraph
 from routegym.scenarios.scenario import PATH_SPACING_M
 
 OUT_OF_LANE_M = 2.3  # from the closest point of any path
 _MAX_SIDEWAYS_M = 12.0
 _NEXT_LANE_M = 7.0
-_ROUGHLY_COS, _PARALLEL_COS = 0.7, 0.94  # how well a lane must line up with a swerving log, and with a path
+_ROUGHLY_COS = 0.7  # how well a lane must line up with a swerving log
 _RAMP_M = 12.0  # to change lane in
 _LOG_MARGIN_M = 10.0  # how much sooner than the log a driver may pull out, and how much later pull in
 _OBSTACLE_MARGIN_M = 18.0
@@ -37,7 +37,7 @@ def round_obstacles(graph: LaneGraph, paths: list[np.ndarray], blocked: np.ndarr
     """The paths that pass the poses (x, y, yaw) at which the way is blocked: by the oncoming lane, if there is one."""
     used = []
     for pose, height in zip(blocked, z, strict=True):
-        nodes, distance = _other_lanes(graph, pose, _NEXT_LANE_M, height, _PARALLEL_COS)
+        nodes, distance = _other_lanes(graph, pose, _NEXT_LANE_M, height, PARALLEL_COS)
         misfit = np.where(distance > OUT_OF_LANE_M, distance + _NEXT_LANE_M * graph.reserved[nodes], np.inf)
         if np.isfinite(misfit).any():
             used.append(nodes[misfit.argmin()])

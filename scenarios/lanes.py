@@ -15,6 +15,7 @@ from routegym.scenarios.bounds import centre_line
 from routegym.scenarios.scenario import LEVEL_M, Unusable
 
 NODE_SPACING_M = 2.0
+PARALLEL_COS = 0.94  # lanes within 20 degrees of each other run the same way
 MPH_M_S = 0.44704
 MAX_LANES_M = 500_000.0  # of all lanes in one map together
 MAX_LANES = 250_000
@@ -27,7 +28,6 @@ _MEET_M = 0.05  # one that turns back is too, unless it begins this close, as at
 _MAX_GAP_M = 1.0  # lanes with more than this between their edges are not beside each other
 _ABREAST_M = 0.75 * NODE_SPACING_M  # over half, as the inner lane's nodes fan out across a tight bend
 _SAME_LANE_M = 1.5  # centre lines closer than this overlap, as at a fork
-_PARALLEL_COS = 0.94  # 20 degrees
 _LANE_CHANGE_NODES = 5
 _LANE_CHANGE_COST_M = 5.0
 _ANY_COST = 1e300  # but an infinite one, so that a search keeps off closed edges
@@ -170,7 +170,7 @@ class LaneGraph:
         a, b = self.tree.query_pairs(radius, output_type="ndarray").T
         (x, y), (cos, sin) = self.xy.T, self.direction.T
         agree = cos[a] * cos[b] + sin[a] * sin[b]
-        keep = (agree > _PARALLEL_COS) & self.routable[a] & self.routable[b] & (abs(self.z[a] - self.z[b]) < LEVEL_M)
+        keep = (agree > PARALLEL_COS) & self.routable[a] & self.routable[b] & (abs(self.z[a] - self.z[b]) < LEVEL_M)
         keep &= (self.lane[a] != self.lane[b]) | (abs(a - b) > 5)
         a, b = a[keep], b[keep]
         ahead, left = to_frame(x[b] - x[a], y[b] - y[a], (cos[a] + cos[b]) / 2, (sin[a] + sin[b]) / 2)
@@ -303,7 +303,7 @@ class LaneGraph:
         pairs = quick_tree(self.xy[nodes]).sparse_distance_matrix(self.tree, radius, output_type="ndarray")
         a, b = nodes[pairs["i"]], pairs["j"]
         (x, y), (cos, sin) = self.xy.T, self.direction.T
-        opposite = cos[a] * cos[b] + sin[a] * sin[b] < -_PARALLEL_COS
+        opposite = cos[a] * cos[b] + sin[a] * sin[b] < -PARALLEL_COS
         a, b = a[opposite], b[opposite]
         ahead, left = to_frame(x[b] - x[a], y[b] - y[a], (cos[a] - cos[b]) / 2, (sin[a] - sin[b]) / 2)
         near = abs(left) - self.half_width[b] <= np.maximum(within, self.half_width[a] + _MAX_GAP_M)

@@ -12,6 +12,7 @@ from routegym.scenarios.recording import Light, Recording
 from routegym.scenarios.scenario import CREEP_M, LEVEL_M, PATH_SPACING_M, STEP_S, Scenario, Signal
 from routegym.scenarios.tracks import MAX_STEPS
 
+DRIFT_M = 60.0  # by which the arc lengths of one place can differ between two ways along a route
 _ALONG_COS = 0.8  # a lane within 37 degrees of a path runs along it
 _ON_PATH_M = 2.0  # over half a lane, as a path may be changing lanes
 _SAME_LANE_M = 0.5  # sideways
@@ -21,7 +22,6 @@ _FORK_M = 40.0  # after a stop line, in which the lanes that it serves have part
 _TURN_M = 30.0  # and in which a turn at its junction is made
 _STAGGER_M = 12.0  # the most by which the lines of one junction's lanes lie apart
 _NEXT_LINE_M = 3.0  # a line this far on in the same lane is another line
-_DRIFT_M = 60.0  # by which the arc lengths of one place can differ between paths
 _RIGHT_TURN_RAD = np.radians(45)
 _FIRM_BRAKING_M_S2 = 4.0  # the most that a light may ask for; the car can do 6
 _REACTION_S = 0.3
@@ -93,7 +93,7 @@ def _abreast(path: np.ndarray, xy: np.ndarray, near: float) -> _Foot:
     start, step = path[:-1], np.diff(path, axis=0)
     share, squared = project(*(xy - start).T, *step.T)
     arc = (np.arange(len(step)) + share) * PATH_SPACING_M
-    best = (squared + 1e3 * np.maximum(abs(arc - near) - _DRIFT_M, 0)).argmin()
+    best = (squared + 1e3 * np.maximum(abs(arc - near) - DRIFT_M, 0)).argmin()
     _, left = to_frame(*(xy - start[best]), *(step[best] / PATH_SPACING_M))
     return _Foot(float(arc[best]), float(left))
 
@@ -150,10 +150,10 @@ def _stops(scenario: Scenario, lights: Sequence[Light], graph: LaneGraph) -> lis
         feet: list[_Foot] = []
         for segment in np.flatnonzero(segments.under(xy[None], graph.direction[nodes[:1]])[0]).tolist():
             near = _same_place(scenario, segments.arc[segment], segments.path[segment], 0)
-            if any(abs(near - foot.arc) < _DRIFT_M for foot in feet):
+            if any(abs(near - foot.arc) < DRIFT_M for foot in feet):
                 continue
             feet.append(foot := _abreast(scenario.on_route[0], xy, near))
-            this_pass = abs(segments.arc - foot.arc - _FORK_M / 2) < _DRIFT_M + _FORK_M / 2
+            this_pass = abs(segments.arc - foot.arc - _FORK_M / 2) < DRIFT_M + _FORK_M / 2
             # Beyond the goal, the paths say nothing of which way the route takes.
             matters = foot.arc + metres_on <= scenario.span[0, 1]
             if (onward & this_pass).any(axis=1)[matters].all():

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import cKDTree
 
-from routegym.scenarios.lanes import Lane, LaneGraph
+from routegym.scenarios.lanes import PARALLEL_COS, Lane, LaneGraph
 from routegym.scenarios.phases import clusters
 from routegym.scenarios.recording import Light
 from routegym.scenarios.scenario import LEVEL_M
 
 TOWN_LIMIT_M_S = 50 / 3.6
 _TOUCH_M = 1.5  # lanes that cross have nodes this close
-_PARALLEL_COS = 0.94  # 20 degrees
 _CROSSING_COS = 0.3  # lanes that meet at under 73 degrees may only be merging, as at a roundabout or a slip road
 _SAME_JUNCTION_M = 10.0  # between two places where lanes meet
 _CLEAR_M = 5.0  # from a stop line to any such place
@@ -77,7 +76,7 @@ def _meetings(graph: LaneGraph) -> tuple[np.ndarray, np.ndarray]:
     a, b = graph.tree.query_pairs(_TOUCH_M, output_type="ndarray").T
     agree = (graph.direction[a] * graph.direction[b]).sum(axis=1)
     driven = graph.routable & ~graph.reserved
-    meet = (abs(agree) < _PARALLEL_COS) & driven[a] & driven[b] & (abs(graph.z[a] - graph.z[b]) < LEVEL_M)
+    meet = (abs(agree) < PARALLEL_COS) & driven[a] & driven[b] & (abs(graph.z[a] - graph.z[b]) < LEVEL_M)
     meet &= graph.lane[a] != graph.lane[b]
     nodes = np.union1d(a[meet], b[meet])
     return nodes, graph.mask(a[meet & (agree < _CROSSING_COS)])[nodes]

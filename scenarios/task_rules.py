@@ -10,14 +10,13 @@ from routegym.geometry import arc_lengths, directions, interpolate, norm
 from routegym.scenarios import routes
 from routegym.scenarios.lanes import LaneGraph
 from routegym.scenarios.recording import Recording
-from routegym.scenarios.rules import rules_on
+from routegym.scenarios.rules import DRIFT_M, rules_on
 from routegym.scenarios.scenario import CAR_SIZE_M, CREEP_M, PATH_SPACING_M, Scenario, Scene, Signal
 
 _HORIZON_STEPS = 6000  # for which the lights are looked up
 _MARGIN_STEPS = 3  # before and after red, in which a log does not cross either
 _MARGIN_M = 0.5  # before a stop line, and after the room to creep beyond it
 _OWN_LANE_M = 1.0  # a line is bound by the closest stop line, and by any that is no more than this farther
-_DRIFT_M = 60.0  # between the arc lengths of one place on a line and on a path
 _BLOCK_POINTS = 200
 
 
@@ -81,7 +80,7 @@ def _light_on(draft: Scenario, line: np.ndarray, junction: int) -> RedLight:
     for number, path in enumerate(draft.on_route):
         arc = draft.stop_arcs[number, junction]
         gaps = interpolate(arc, np.arange(len(path)) * PATH_SPACING_M, path) - line[:, :2]
-        nearest = (norm(gaps) + np.maximum(abs(along - arc + draft.span[number, 0]) - _DRIFT_M, 0)).argmin()
+        nearest = (norm(gaps) + np.maximum(abs(along - arc + draft.span[number, 0]) - DRIFT_M, 0)).argmin()
         arcs[number], distances[number] = along[nearest] + gaps[nearest] @ heading[nearest], norm(gaps[nearest])
     own = distances <= distances.min() + _OWN_LANE_M
     red = (draft.binding_signals[draft.stop_lights[own, junction]] == Signal.RED).any(axis=0)
