@@ -30,6 +30,7 @@ class DriveEnv(gym.Env):
     ## Observations
     87 floats in the car's frame: its own motion, the route ahead, the room to either side, the distance left
     and the 8 nearest road users. `View.of(observation)` reads them back in metres.
+    `rules=True` appends 5: the speed limit, the distance to the next stop line, and its light.
 
     ## Rewards
     0, plus any `terms`. `RouteDriveEnv` is the same environment under the route reward.
@@ -38,11 +39,15 @@ class DriveEnv(gym.Env):
     The first logged pose of a random scenario, or of `reset(options={"scenario": i})`.
 
     ## End
-    A collision or leaving the road terminates. The scenario's time limit truncates.
+    A collision or leaving the road terminates, and so does running a red light under `rules=True`. The scenario's
+    time limit truncates.
 
     ## Arguments
     - `scenarios`: a scenario set or a path; by default, 126 generated ones.
     - `render_mode`: `"rgb_array"` or `None`.
+    - `traffic`: `"reactive"` (the default), where road users brake for the car, or `"replay"`, where they keep to
+      their logs.
+    - `rules`: whether the car sees speed limits and lights, and must stop at red; `False` by default.
     - `observe`, `terms`, `dynamics`: JAX functions that replace the observation, add to the reward, and move the car.
     - `max_episode_steps`: a time limit besides each scenario's own.
     - `pool_size`, `pool_episodes`: how many scenarios of a large pack are held at a time (see `Pool`), and how
