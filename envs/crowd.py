@@ -70,6 +70,11 @@ class Traffic(NamedTuple):
         assert self.delays is not None
         return (self.delays.user != NOBODY).sum(axis=1, dtype=jnp.int32)
 
+    @property
+    def is_jammed(self) -> Array:
+        """Whether there is no place for one more to be held up, who would then drive into the queue."""
+        return self.delays is not None and self.delays.user[:, -1] != NOBODY
+
     def moved_on(self, users: RoadUser) -> RoadUser:
         """Road users (envs, ...) of `step`, where their logs have them now."""
         seconds = (self.overtime.astype(jnp.float32) * STEP_S).reshape(-1, *[1] * (users.x.ndim - 1))

@@ -49,7 +49,7 @@ def sense(world: Lookup, state: EnvState, car: Car, traffic: Traffic, users: int
         contacts=contacts,
         off_road=off_road | car.out_of_control,
         in_goal=jnp.where(car.moved, enters_goal, state.in_goal),
-        late=car.timestep >= world.places.time_limit,
+        late=(car.timestep >= world.places.time_limit) | traffic.is_jammed,
     )
 
 

@@ -275,3 +275,21 @@ def test_an_unknown_kind_of_traffic_is_refused(traffic):
     ):
         with pytest.raises(ValueError, match=f"traffic must be 'reactive' or 'replay', not {traffic!r}"):
             front()
+
+
+@pytest.mark.slow
+def test_an_episode_is_truncated_before_a_queue_grows_too_long_to_react():
+    def stand(observation):
+        return np.tile([-0.5, 0], (len(observation), 1))
+
+    def queue(count):
+        times = [0, 60]
+        tracks = [Track(f"car {i}", times, [(-15 * i, 0), (600 - 15 * i, 0)]) for i in range(count + 1)]
+        return build(Recording(f"{count}", lanes=[Lane([(-500, 0), (700, 0)])], tracks=tracks, tasks=[0]))[0]
+
+    short, long = routegym.evaluate(stand, [queue(20), queue(30)]).episodes
+    assert (short.outcome, long.outcome) == (Outcome.TIME_LIMIT, Outcome.TIME_LIMIT)
+    assert not short.contact and not long.contact
+    assert short.steps > 600  # the log's 60 s
+    # Each follower has 15 - 6 m more to drive than the one before it, at 10 m/s, until it stands in the queue.
+    assert long.steps == pytest.approx(24 * 9, rel=0.25)

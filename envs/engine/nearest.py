@@ -86,9 +86,8 @@ def nearest(
     if ordered:
         best = _smallest(k, first, *extra)
     elif extra and width + extra[0].shape[1] > k:
-        best = only_for(
-            functools.partial(_smallest, k), _padded(first, k), (first, *extra), extra[0].min(axis=1) < beyond
-        )
+        needed = extra[0].min(axis=1) < beyond
+        best = only_for(functools.partial(_smallest, k), _padded(first, k), (first, *extra), needed)
     else:
         best = _padded(_joined([first, *extra]), k)
     if most > width:

@@ -13,7 +13,7 @@ from routegym.arrays import BLOCK, Array
 from routegym.envs.engine import cpu
 
 Carry = TypeVar("Carry")
-_MIN_GROUP = 32
+_MIN_GROUP = 16
 PIECE = 16  # columns that are worked out in one go
 _NARROWER = {"float64": np.float32, "int64": np.int32}
 
@@ -153,9 +153,9 @@ def sweep(visit: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any
         return repeat(lambda i, carry: visit(carry, inputs, i), carry, rounds)
 
     carry, rounds = in_32_bits((carry, rounds))
-    if len(rounds) <= 2 * _MIN_GROUP:
+    if len(rounds) <= 4 * _MIN_GROUP:
         return run(carry, inputs, rounds)
-    return _in_groups(run, carry, inputs, rounds)
+    return only_for(run, carry, (carry, inputs, rounds), rounds)
 
 
 def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ...], cost: Array) -> Carry:
@@ -174,7 +174,7 @@ def only_for(function: Callable[..., Carry], usual: Carry, inputs: tuple[Any, ..
 
         return fill(next_env, usual, np.int32(-1), chosen, axis=0)[0]
 
-    size = min(count, max(_MIN_GROUP // 2, count // 8))
+    size = min(count, max(_MIN_GROUP, count // 8))
     order = jnp.sort(envs - cost * count, stable=False) % count
 
     def next_group(number: Array, results: Carry) -> Carry:
@@ -217,19 +217,3 @@ def in_pieces(piece: Callable[[Array, int], Array], blank: Array, used: Array) -
 
 def pieces(count: Array) -> Array:
     return (count + PIECE - 1) // PIECE
-
-
-def _in_groups(run: Callable[[Carry, Any, Array], Carry], carry: Carry, inputs: Any, rounds: Array) -> Carry:
-    count = len(rounds)
-    size = max(_MIN_GROUP, count // 16)
-    rank = jnp.cumsum(rounds > 0)
-    method = "compare_all" if count <= 2048 else "scan_unrolled"
-
-    def group(number: Array, carry: Carry) -> Carry:
-        envs = jnp.searchsorted(rank, number * size + 1 + jnp.arange(size), method=method)
-        envs, place = jnp.minimum(envs, count - 1), rank - 1 - number * size
-        done = run(*jax.tree.map(lambda a: take(a, envs), (carry, inputs, rounds)))
-        done = jax.tree.map(lambda a: take(a, jnp.clip(place, 0, size - 1)), done)
-        return select((rounds > 0) & (place >= 0) & (place < size), done, carry)
-
-    return lax.fori_loop(0, (rank[-1] + size - 1) // size, group, carry)
