@@ -48,7 +48,7 @@ GENTLE_THROTTLE = 2.3 / 6  # of the car's 6 m/s², as the driving score counts o
 FAR_S = 4.0  # a collision that is farther off is no concern yet
 # The defaults that depend on whether there are --maps, whose drives are longer and more varied.
 WITHOUT_MAPS = {"generated": 4200, "steps": 24_000_000, "minutes": 4.5}
-WITH_MAPS = {"generated": 1400, "steps": 30_000_000, "minutes": 9.0}
+WITH_MAPS = {"generated": 1400, "steps": 42_000_000, "minutes": 9.0}
 
 
 def option(default, text, **keywords):
@@ -74,6 +74,7 @@ class Args:
     steps: int = by_maps("steps", "env steps to train for")
     minutes: float = by_maps("minutes", "on a slow machine, wind training down early to end by this time")
     repeat: int = option(3, "env steps for which each choice of action is held in training")
+    retry: float = option(0.6, "the chance that an episode that misses the goal is driven again")
     envs: int = option(256, "envs in all, shared between the devices")
     horizon: int = option(32, "choices in each env between updates")
     epochs: int = option(2, "passes over each batch")
@@ -152,8 +153,12 @@ def car_features(view):
     turn = dx[..., :-1] * dy[..., 1:] - dy[..., :-1] * dx[..., 1:]
     curvature = 2 * turn / (np.diff(ROUTE_AT)[:-1] * np.diff(ROUTE_AT)[1:] * (ROUTE_AT[2:] - ROUTE_AT[:-2]))
     cornering = jnp.tanh(abs(curvature) * speed**2 / 8)  # what each bend would take at this speed
+    radius = 1 / (abs(curvature) + 1e-4)
+    easy_speed = jnp.minimum(jnp.sqrt(3.5 * radius), 0.8 * radius)  # at 3.5 m/s² across, or 0.8 rad/s
+    braking = jax.nn.relu(speed**2 - easy_speed**2) / (2 * ROUTE_AT[:-2] + 4)  # that would slow to it in time
+    bends = [cornering, jnp.tanh(braking.max(axis=-1, keepdims=True) / 2)]
     car = jnp.stack([view.speed / 10, view.yaw_rate, view.length / 8, view.width / 2, view.distance_left / 100], -1)
-    return [car, 2 * ahead - 1, 2 * left, jnp.tanh(8 * left), cornering, view.room / 5]
+    return [car, 2 * ahead - 1, 2 * left, jnp.tanh(8 * left), *bends, view.room / 5]
 
 
 def rule_features(view):
@@ -256,12 +261,14 @@ class Held(NamedTuple):
     truncated: jax.Array
 
 
-def hold(args, simulator, state, observation, action, next_scenario):
+def hold(args, simulator, state, observation, action, new_scenario, retries):
     """Keep to one action for `repeat` steps. A step costs far less than learning from a choice does."""
 
     def step(held, _):
         # An episode that begins on the way coasts, as the action was not meant for it.
         over = (state.outcome != Outcome.RUNNING) | held.terminated | held.truncated
+        again = retries & (held.state.outcome != Outcome.GOAL)
+        next_scenario = jnp.where(again, held.state.scenario, new_scenario)
         new_state, result = simulator.autoreset_step(held.state, action * ~over[:, None], next_scenario)
         reward = held.reward + result.reward * ~over
         terminated = held.terminated | result.terminated
@@ -274,21 +281,22 @@ def hold(args, simulator, state, observation, action, next_scenario):
 
 def collect(args, agent, simulator, state, observation, key):
     """Make `horizon` choices in each of one device's envs, and estimate each one's advantage."""
-    noise_key, scenario_key = jax.random.split(key)
+    noise_key, scenario_key, retry_key = jax.random.split(key, 3)
     shape = (args.horizon, len(observation))
 
     def choose(carry, random):
         state, observation = carry
-        noise, next_scenario = random
+        noise, new_scenario, retries = random
         own, users = features(observation)
         mean, value = jax.vmap(agent)(own, users)
         choice = mean + jnp.exp(agent.log_std) * noise
-        held = hold(args, simulator, state, observation, agent.action(choice), next_scenario)
+        held = hold(args, simulator, state, observation, agent.action(choice), new_scenario, retries)
         weight = (state.outcome == Outcome.RUNNING).astype(jnp.float32)
         sample = Batch(own, users, choice, agent.log_prob(mean, choice), advantage=None, target=None, weight=weight)
         return (held.state, held.observation), (sample, value, held.reward, held.terminated, held.truncated)
 
-    random = jax.random.normal(noise_key, (*shape, 2)), simulator.sample(scenario_key, shape)
+    retries = jax.random.bernoulli(retry_key, args.retry, shape)
+    random = jax.random.normal(noise_key, (*shape, 2)), simulator.sample(scenario_key, shape), retries
     (state, observation), history = jax.lax.scan(choose, (state, observation), random)
     batch, value, reward, terminated, truncated = history
     _, last_value = jax.vmap(agent)(*features(observation))
@@ -578,11 +586,13 @@ def training_set(args, real, maps, held_out):
 def check(args):
     sizes = "drives", "test_size", "steps", "repeat", "envs", "horizon", "epochs", "minibatch"
     counts = *sizes, "cpu_devices", "processes"
-    limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(("discount", "gae_lambda", "test_share"), (0, 1))
+    shares = "discount", "gae_lambda", "test_share", "retry"
+    limits = dict.fromkeys(counts, (1, np.inf)) | dict.fromkeys(shares, (0, 1))
     limits |= {"seed": (0, TEST_SEED - 1), "generated": (0, np.inf)}
     for name, (low, high) in (limits | {"process": (0, args.processes - 1)}).items():
         if not low <= getattr(args, name) <= high:
-            raise ValueError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {getattr(args, name)}")
+            allowed = f"{low} or more" if high == np.inf else f"from {low} to {high}"
+            raise ValueError(f"--{name.replace('_', '-')} must be {allowed}, not {getattr(args, name)}")
     if args.maps and args.scenarios:
         raise ValueError("give --maps or --scenarios, not both: each holds out its own places")
     if not args.generated and not args.scenarios and not args.maps:
@@ -622,6 +632,8 @@ def main(args):
     trained_on, curve = None, []
     if args.load:
         agent, trained_on = loaded(agent, args.load)
+        if agent.top_throttle[0] < 1 and not args.rules:
+            warn(f"{args.load}: was trained with --rules, and without it sees no limits or lights")
     (out := folder(args)).mkdir(parents=True, exist_ok=True)  # so that a bad one fails before training
     real, maps, held_out = sources(args, trained_on)
     if not held_out:
