@@ -74,7 +74,7 @@ class Args:
     steps: int = by_maps("steps", "env steps to train for")
     minutes: float = by_maps("minutes", "on a slow machine, wind training down early to end by this time")
     repeat: int = option(3, "env steps for which each choice of action is held in training")
-    retry: float = option(0.6, "the chance that an episode that misses the goal is driven again")
+    retry: float = option(0.5, "the chance that an episode that misses the goal is driven again")
     envs: int = option(256, "envs in all, shared between the devices")
     horizon: int = option(32, "choices in each env between updates")
     epochs: int = option(2, "passes over each batch")
@@ -134,13 +134,19 @@ def straying(context):
     return -0.005 * jnp.clip(offset - 0.3, 0, 1.5)
 
 
+def idling(context):
+    """A reward term that charges for standing, except at a light. Without it, waiting for ever is the safe choice."""
+    at_light = (context.stop_line_distance < 10) & ((context.light == Signal.RED) | (context.light == Signal.YELLOW))
+    return -0.004 * jnp.clip(1 - context.pose.speed / 2, 0, 1) * ~at_light
+
+
 def reward_settings(args):
     """Under --rules the aim is the driving score. Without, it is the goal, which a gentle driver reaches too late."""
     if args.reward == "goal":
         return {"progress_weight": 0, "failure_penalty": 0}
-    terms = {"danger": danger, "discomfort": discomfort, "straying": straying}
-    if not args.rules:
-        del terms["discomfort"]
+    terms = {"danger": danger, "straying": straying}
+    if args.rules:
+        terms |= {"discomfort": discomfort, "idling": idling}
     # Pay for progress comes at once, and so is easier to learn from than the goal's.
     return {"progress_weight": 3, "goal_bonus": 0.5 if args.rules else 1, "failure_penalty": 2.5, "terms": terms}
 
