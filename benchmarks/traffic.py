@@ -34,7 +34,7 @@ STANDING_PACE, LOCK_STEPS = 0.01, 50
 BLIND_SPEEDS_M_S, HANGING_BACK_STEPS = (8, 11, 15, 20), 20
 
 LABELS = {
-    "on their logs": "**The SDC replays its log:** road users within 0.1 m of theirs",
+    "on their logs": "**The car replays its log:** road users within 0.1 m of theirs",
     "log's goals": "goals",
     "log's goals, replay": "goals under replay",
     "hit from behind": "**It brakes at 3 m/s² and waits:** hit from behind",
@@ -43,7 +43,7 @@ LABELS = {
     "queue drives on": "**It drives on:** so does the queue",
     "overlaps": "episodes with a new overlap in its view",
     "vanishing": "episodes in which a road user in its view leaves the scene to wait",
-    "locks": "episodes that end with a lock",
+    "locks": "episodes that end with a deadlock",
     "blind goals": "**A blind driver:** goals",
     "hanging back": "goals if it first brakes for 2 s",
     "goals after contact": "goals that follow a contact",

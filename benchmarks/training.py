@@ -39,7 +39,7 @@ def coasting(observation):
     return np.zeros((len(observation), 2))
 
 
-BASELINES = {"`follow`": follow, "blind": blind, "coasting": coasting}
+BASELINES = {"`follow`": follow, "blind `follow`": blind, "coasting": coasting}
 
 
 def run(folder, script, *options):

@@ -38,7 +38,7 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
     observation = np.asarray(observation)
     if observation.shape[-1:] not in ((OBSERVATION_SIZE,), (OBSERVATION_SIZE + RULE_FEATURES,)):
         raise ValueError(f"follow needs the default observation, of {OBSERVATION_SIZE} floats, not one of your own")
-    view = View.of(observation)
+    view = View.of(observation.reshape(-1, observation.shape[-1]))
     if speed is None:
         cruising = np.minimum(view.speed_limit - _UNDER_LIMIT_M_S, _TOP_SPEED_M_S)
         wanted = np.clip(_GAIN_PER_S * (cruising - view.speed), -_FIRM_BRAKING_M_S2, _OPTIONS_M_S2[0])
@@ -47,7 +47,8 @@ def follow(observation: np.ndarray, speed: float | None = None) -> np.ndarray:
     else:
         acceleration = np.clip(5 * (speed - view.speed), -4, 4)
     x, y, *_ = _on_route(view, np.clip(0.5 * view.speed[..., None] + 1.5, 3.5, 14))
-    return action_for(view.speed, acceleration, pure_pursuit(x, y)[..., 0])
+    actions = action_for(view.speed, acceleration, pure_pursuit(x, y)[..., 0])
+    return actions.reshape(*observation.shape[:-1], 2)
 
 
 def _on_route(view: View, arc: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -110,28 +111,44 @@ def _oncoming_round_a_bend(view: View) -> np.ndarray:
     return under_way & beside & (ux > 0) & (ucos < -_ROUGHLY_COS) & (abs(usin) > _BEND_SIN)
 
 
+def _meetings(view: View, arc: np.ndarray) -> np.ndarray:
+    """(2, envs, options, times): whether the car meets anyone at each `arc`, with its usual and its least margin."""
+    x, y, cos, sin = (
+        part.reshape(arc.shape) for part in _on_route(view, arc.reshape(len(arc), arc.shape[1] * arc.shape[2]))
+    )
+    margins = np.array([_LENGTH_MARGIN, _LEAST_LENGTH_MARGIN])
+    own_lengths = view.length + margins[:, :1] + margins[:, 1:] * view.speed
+    own_width = view.width + np.minimum(_WIDTH_MARGIN[0] + _WIDTH_MARGIN[1] * view.speed, _MAX_WIDTH_MARGIN_M)
+
+    is_there = view.users[..., -1] > 0
+    env, user = np.nonzero(is_there & ~(_left_behind(view) | _oncoming_round_a_bend(view)))
+    ux, uy, vx, vy, ucos, usin, length, width = view.users[env, user].T
+    dx = (ux[:, None] + (vx + view.speed[env])[:, None] * _HORIZON_S)[:, None] - x[env]
+    dy = (uy[:, None] + vy[:, None] * _HORIZON_S)[:, None] - y[env]
+
+    # Few are ever near enough for their boxes to be worth testing.
+    reach = (np.hypot(own_lengths[0], own_width)[env] + np.hypot(length, width)) / 2
+    near = np.nonzero(dx * dx + dy * dy <= (reach * reach)[:, None, None])
+    pair, option, time = near
+    env = env[pair]
+    frame = cos[env, option, time], sin[env, option, time]
+    gap, heading = to_frame(dx[near], dy[near], *frame), to_frame(ucos[pair], usin[pair], *frame)
+    sizes = (own_lengths[:, env], own_width[env]), (length[pair], width[pair])
+    margin, hit = np.nonzero(boxes_overlap(*gap, *heading, *sizes))
+    meets = np.zeros((len(margins), *arc.shape), bool)
+    meets[margin, env[hit], option[hit], time[hit]] = True
+    return meets
+
+
 def _safe(view: View, wanted: np.ndarray) -> np.ndarray:
-    """The greatest acceleration up to `wanted` that meets nobody, if everyone keeps their velocity."""
+    """The greatest acceleration (envs,) up to `wanted` that meets nobody, if everyone keeps their velocity."""
     options, speed = np.minimum(_OPTIONS_M_S2, wanted[..., None]), view.speed[..., None, None]
     moving = np.minimum(_HORIZON_S, speed / np.maximum(-options[..., None], 1e-6))
-    arc = speed * moving + options[..., None] * moving**2 / 2  # (..., options, times)
-    x, y, cos, sin = (v.reshape(*arc.shape, 1) for v in _on_route(view, arc.reshape(*wanted.shape, -1)))
-    ux, uy, vx, vy, ucos, usin, length, width = np.moveaxis(view.users, -1, 0)[..., None, None, :]
-    time, own = _HORIZON_S[:, None], [side[..., None, None, None] for side in (view.length, view.width)]
-    gap = to_frame(ux + (vx + speed[..., None]) * time - x, uy + vy * time - y, cos, sin)
-    heading = to_frame(ucos, usin, cos, sin)
-    counts = (length > 0) & ~(_left_behind(view) | _oncoming_round_a_bend(view))[..., None, None, :]
-    wider = np.minimum(_WIDTH_MARGIN[0] + _WIDTH_MARGIN[1] * speed[..., None], _MAX_WIDTH_MARGIN_M)
-
-    def met(metres: float, seconds: float) -> np.ndarray:
-        """(..., options): by how many of the times it has met someone, with this margin on its length."""
-        size = own[0] + metres + seconds * speed[..., None], own[1] + wider
-        meets = (boxes_overlap(*gap, *heading, size, (length, width)) & counts).any(axis=-1)
-        return np.logical_or.accumulate(meets, axis=-1).sum(axis=-1)
-
-    close = met(*_LENGTH_MARGIN)
+    arc = speed * moving + options[..., None] * moving**2 / 2  # (envs, options, times)
+    usual, least = _meetings(view, arc)
+    close = np.where(usual.any(axis=-1), len(_HORIZON_S) - usual.argmax(axis=-1), 0)  # the times from the first meeting
     danger = close + 0.01 * options * (close > 0)  # if all come close to someone: latest, then slowest
-    too_close = met(*_LEAST_LENGTH_MARGIN) > 0
+    too_close = least.any(axis=-1)
     harsh = options < np.minimum(wanted, -_FIRM_BRAKING_M_S2)[..., None]
     can_be_gentle = (~too_close & ~harsh).any(axis=-1, keepdims=True)
     danger = np.where(can_be_gentle & (harsh | too_close), np.inf, danger)

@@ -21,10 +21,10 @@ def brakes(speed, x, y, yaw, its_speed, curvature=1e-4, pulls_out=0.0):
     route[(LOOKAHEAD_M > 10) & (LOOKAHEAD_M < 40), 1] += pulls_out
     cos, sin = np.cos(yaw), np.sin(yaw)
     users = np.array([(x, y, its_speed * cos - speed, its_speed * sin, cos, sin, 4.5, 1.9)])
-    view = View.of(np.zeros(87))._replace(
-        speed=np.array(speed), length=np.array(4.5), width=np.array(1.9), route=route, users=users
+    view = View.of(np.zeros((1, 87)))._replace(
+        speed=np.array([speed]), length=np.array([4.5]), width=np.array([1.9]), route=route[None], users=users[None]
     )
-    return drivers._safe(view, np.array(1.0)) < 1
+    return drivers._safe(view, np.ones(1))[0] < 1
 
 
 @pytest.mark.parametrize(("left", "in_the_way"), [(LANE_M, False), (0, True)])
