@@ -68,7 +68,7 @@ class Args:
     reward: str = option("route", "the route reward, or its goal bonus alone", choices=("route", "goal"))
     test_share: float = option(0.2, "of those maps or scenarios to hold out; with --load, 1 tests on all")
     ego: str = option("recorded", "which vehicles to drive; a pack keeps its own", choices=("default", "recorded"))
-    generated: int = by_maps("generated", "training scenarios on random layouts")
+    generated: int = by_maps("generated", "training scenarios on random roads")
     drives: int = option(3500, "training drives on the maps")
     test_size: int = option(700, "the most scenarios to test on")
     steps: int = by_maps("steps", "env steps to train for")
@@ -575,7 +575,7 @@ def sources(args, trained_on):
 
 
 def training_set(args, real, maps, held_out):
-    """Random layouts, with drives on the maps or with the real scenarios."""
+    """Random roads, with drives on the maps or with the real scenarios."""
     jobs = chunks(args.generated, args.seed)
     sizes = np.sqrt([len(town.lanes) for town in maps])  # a town has more to teach than one junction
     for town, size in zip(maps, sizes, strict=True):

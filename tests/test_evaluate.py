@@ -112,16 +112,16 @@ def test_a_saved_trajectory_is_what_the_single_env_drives_with_its_actions(gener
 
 def test_the_failed_episodes_are_kept_and_drawn_as_they_were_scored(generated, tmp_path):
     named = [dataclasses.replace(scenario, name="../a\n/b") for scenario in generated]
-    rng = np.random.default_rng(0)
 
-    def shaky(observation):
-        return follow(observation) + rng.normal(0, 0.35, (5, 2))
+    def first_one_swerves(observation):
+        return np.vstack([(1, 1), follow(observation[1:])])
 
-    result = routegym.evaluate(shaky, named, batch_size=5, record="failed", failures=tmp_path / "new" / "folder")
+    folder = tmp_path / "new" / "folder"
+    result = routegym.evaluate(first_one_swerves, named, batch_size=5, record="failed", failures=folder)
     failed = {i: episode for i, episode in enumerate(result.episodes) if episode.outcome != Outcome.GOAL}
     assert 0 < len(failed) < len(named)
     assert {t.episode: len(t.xy) - 1 for t in result.trajectories} == {i: e.steps for i, e in failed.items()}
-    files = sorted(str(path.relative_to(tmp_path / "new" / "folder")) for path in tmp_path.rglob("*.png"))
+    files = sorted(str(path.relative_to(folder)) for path in tmp_path.rglob("*.png"))
     assert files == [f"{i:05}-_a_b-{episode.outcome.name.lower()}.png" for i, episode in failed.items()]
 
 
