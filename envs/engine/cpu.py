@@ -68,7 +68,7 @@ def loop_body(function: Callable[..., Any]) -> Callable[..., Any]:
 def jit(function: Callable[..., Any], one_kernel: bool = True) -> Callable[..., Any]:
     """`jax.jit(function)` for `device()`. To be `one_kernel`, it must not scatter, or meet a NaN."""
     # Otherwise an argument that is now a NumPy array and now a JAX one would have it compiled twice.
-    on_device = functools.partial(jax.jit, in_shardings=jax.sharding.SingleDeviceSharding(device()))
+    on_device = functools.partial(jax.jit, in_shardings=jax.device_put(0, device()).sharding)
     if not one_kernel:
         return on_device(function)
     if not _has_single_kernels():
