@@ -13,15 +13,8 @@ from routegym.envs.engine.ragged import fill, settled, take
 from routegym.scenarios.delays import NOBODY, UNSEEN, Delays
 from routegym.scenarios.scenario import STEP_S
 
-_STEPWISE = (
-    "user",
-    "kind",
-    "appears",
-    "earlier",
-    "waits",
-    "parked",
-    "arrivals",
-)  # fields with no value between two steps
+# These fields have no value between two steps.
+_STEPWISE = "user", "kind", "appears", "earlier", "waits", "parked", "arrivals"
 
 
 class Late(NamedTuple):

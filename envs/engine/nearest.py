@@ -122,9 +122,8 @@ def _smallest(k: int, *parts: Array) -> Array:
         least = functools.reduce(jnp.minimum, later).min(axis=1)
         return least, least
 
-    _, found = lax.scan(
-        cpu.loop_body(next_least), 0 * columns[0][:, 0] - 1, length=count, unroll=not cpu.within_kernel()
-    )
+    below_all = 0 * columns[0][:, 0] - 1  # made of the keys, so that it varies between devices as they do
+    _, found = lax.scan(cpu.loop_body(next_least), below_all, length=count, unroll=not cpu.within_kernel())
     return settled(_padded(found.T, k))
 
 
@@ -139,10 +138,9 @@ def _sorted(keys: Array) -> Array:
     def compared(stage: Array, rows: Array) -> Array:
         block, stride = lax.dynamic_index_in_dim(stages, stage, keepdims=False)
         own, later, earlier = (lax.dynamic_slice_in_dim(rows, margin + by, width, 1) for by in (0, stride, -stride))
-        partners, takes_less = (
-            jnp.where(index & stride == 0, later, earlier),
-            (index & stride == 0) == (index & block == 0),
-        )
+        is_first = index & stride == 0
+        partners = jnp.where(is_first, later, earlier)
+        takes_less = is_first == (index & block == 0)
         return jnp.where(takes_less, jnp.minimum(own, partners), jnp.maximum(own, partners))
 
     def next_stage(stage: Array, rows: Array) -> Array:
