@@ -1,4 +1,4 @@
-"""Packing speed, and time and memory on packs of growing size. The largest pack takes about 5 GB of disk.
+"""Packing speed, and time and memory on packs of growing size. The largest pack takes about 7 GB of disk.
 
 python benchmarks/packs.py [FOLDER FOR TEMPORARY FILES]
 """
