@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from timing import DATA, figure, rate, table
+from timing import DATA, figure, rate, seconds, table
 
 from routegym import evaluate
 from routegym.scenarios import generate, load, write_pack
@@ -17,18 +17,14 @@ from routegym.scenarios import generate, load, write_pack
 SIZES = (100, 10_000)
 
 
-def seconds(call, *arguments, **keywords):
-    began = time.perf_counter()
-    result = call(*arguments, **keywords)
-    return time.perf_counter() - began, result
-
-
 def evaluations(name, scenarios, folder):
     """The set is repeated to each size, and read from a pack. The times include compiling."""
     for size in SIZES:
         write_pack(scenarios[np.arange(size) % len(scenarios)], pack := folder / f"{name}-{size}.pack")
         for policy in ("expert", "follow"):
-            took, result = seconds(evaluate, policy, pack, rules=True)
+            began = time.perf_counter()
+            result = evaluate(policy, pack, rules=True)
+            took = time.perf_counter() - began
             steps = sum(episode.steps for episode in result.episodes)
             yield [name, f"{size:,}", f"`{policy}`", f"{took:.1f}", figure(steps / took)]
 
@@ -44,7 +40,7 @@ def pictures(name, scenarios, folder):
         return 1
 
     result = evaluate("expert", scenarios[:4], record=4)
-    gif, _ = seconds(result.save_picture, folder / "drive.gif")
+    gif = seconds(lambda: result.save_picture(folder / "drive.gif"))
     steps = sum(episode.steps for episode in result.episodes)
     return [name, f"{1000 / rate(one_frame, 3):.1f}", f"{gif:.1f} ({steps} steps)"]
 

@@ -8,23 +8,16 @@ import functools
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import gymnasium as gym
 import numpy as np
-from timing import DATA, peak_mb, python, rate, side_by_side, spread, stepping, table
+from timing import DATA, peak_mb, python, rate, seconds, side_by_side, spread, stepping, table
 
 from routegym.scenarios import generate, load, write_pack
 
 SIZES = (1000, 10_000, 100_000)
-
-
-def seconds(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def write(count, pack):

@@ -21,6 +21,12 @@ def rate(work, seconds=0.5):
     return done / (time.perf_counter() - began)
 
 
+def seconds(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
 def side_by_side(samplers, rounds=5):
     """Samples of each named measurement, taken in turns so that all see the same load on the machine."""
     samples = {name: [] for name in samplers}

@@ -113,9 +113,7 @@ def _oncoming_round_a_bend(view: View) -> np.ndarray:
 
 def _meetings(view: View, arc: np.ndarray) -> np.ndarray:
     """(2, envs, options, times): whether the car meets anyone at each `arc`, with its usual and its least margin."""
-    x, y, cos, sin = (
-        part.reshape(arc.shape) for part in _on_route(view, arc.reshape(len(arc), arc.shape[1] * arc.shape[2]))
-    )
+    x, y, cos, sin = (part.reshape(arc.shape) for part in _on_route(view, arc.reshape(len(arc), -1)))
     margins = np.array([_LENGTH_MARGIN, _LEAST_LENGTH_MARGIN])
     own_lengths = view.length + margins[:, :1] + margins[:, 1:] * view.speed
     own_width = view.width + np.minimum(_WIDTH_MARGIN[0] + _WIDTH_MARGIN[1] * view.speed, _MAX_WIDTH_MARGIN_M)
